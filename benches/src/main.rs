@@ -1,0 +1,3 @@
+//! Measures Firebox beside Burn's own parts, LMDB and PyTorch.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Fused Adam and AdamW for Burn.

@@ -1,0 +1,1 @@
+//! A read-through cache around a frozen Burn module.

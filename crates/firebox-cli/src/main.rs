@@ -1,0 +1,3 @@
+//! The firebox command: stores, reports and comparisons.
+
+fn main() {}

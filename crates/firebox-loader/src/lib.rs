@@ -1,0 +1,1 @@
+//! An ordered, resumable, prefetching data loader.

@@ -1,0 +1,1 @@
+//! Benchmark results, and reports rendered from them.

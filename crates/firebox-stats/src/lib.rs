@@ -1,0 +1,1 @@
+//! Latency recording, summaries, intervals and comparisons.
