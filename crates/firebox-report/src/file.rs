@@ -1,0 +1,90 @@
+//! Results on disk.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
+
+use serde::Deserialize;
+
+use crate::{Error, FORMAT, Results};
+
+impl Results {
+    /// Reads a results file of this format or an older one.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = fs::read(path).map_err(|cause| Error::Read {
+            path: path.into(),
+            cause,
+        })?;
+        parse(path, &bytes)
+    }
+
+    /// Writes the results as JSON, making the folder if it is missing. A reader sees the old file
+    /// or the new one, never a part.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        write_atomically(path.as_ref(), &self.to_json())
+    }
+
+    /// The text of the results file.
+    pub fn to_json(&self) -> String {
+        // Serialising fails only on maps whose keys are not strings, and the model has none.
+        serde_json::to_string(self).expect("results are plain data") + "\n"
+    }
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<Results, Error> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "an object with a `format` field")]
+    struct Header {
+        format: u64,
+    }
+
+    let invalid = |cause: String| Error::Invalid {
+        path: path.into(),
+        cause,
+    };
+    let explain = |error: serde_json::Error| {
+        if error.is_eof() {
+            Error::Truncated {
+                path: path.into(),
+                bytes: bytes.len(),
+            }
+        } else {
+            invalid(error.to_string())
+        }
+    };
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // The version is read first, because a newer format may have changed any other field.
+    let Header { format } = serde_json::from_slice(json).map_err(explain)?;
+    if format > u64::from(FORMAT) {
+        return Err(Error::NewerFormat {
+            path: path.into(),
+            found: format,
+            supported: FORMAT,
+        });
+    }
+    if format == 0 {
+        return Err(invalid("its format is 0, and formats start at 1".into()));
+    }
+    serde_json::from_slice(json).map_err(explain)
+}
+
+pub(crate) fn write_atomically(path: &Path, text: &str) -> Result<(), Error> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().filter(|p| !p.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        // A temporary file is private by default; a report should get the usual permissions.
+        let mut file = tempfile::Builder::new().make_in(folder, |p| fs::File::create_new(p))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().map_err(|cause| Error::Write {
+        path: path.into(),
+        cause,
+    })
+}
