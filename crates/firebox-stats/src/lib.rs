@@ -1,1 +1,21 @@
-//! Latency recording, summaries, intervals and comparisons.
+#![doc = include_str!("../README.md")]
+
+mod diagnostics;
+mod error;
+mod estimate;
+mod rank;
+mod ratio;
+mod recorder;
+mod regression;
+mod significance;
+mod summary;
+
+pub use diagnostics::{Outliers, drift, outliers};
+pub use error::{Error, Result};
+pub use estimate::{CONFIDENCE, Estimate, Interval, MIN_SAMPLES_FOR_INTERVAL, median_estimate};
+pub use rank::mann_whitney;
+pub use ratio::{paired_ratio, unpaired_ratio};
+pub use recorder::Recorder;
+pub use regression::{Line, least_squares};
+pub use significance::{Test, holm, mean_difference, student_t, t_critical, t_p_value, welch_t};
+pub use summary::{Percentile, Summary, coefficient_of_variation, mean, median, percentile};
