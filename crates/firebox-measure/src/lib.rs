@@ -1,1 +1,31 @@
-//! Timing and memory of closures and Burn models.
+#![doc = include_str!("../README.md")]
+
+mod bench;
+#[cfg(feature = "burn")]
+mod burn_support;
+mod clock;
+mod comparison;
+mod device;
+mod error;
+mod machine;
+mod resources;
+mod rows;
+mod sampler;
+mod span;
+mod subject;
+mod sweep;
+mod timing;
+
+pub use bench::{Bench, BenchBuilder, Progress};
+pub use clock::{Clock, SystemClock};
+pub use comparison::{Comparison, Outcome};
+pub use device::{Host, Pool, Syncable};
+pub use error::{BoxError, Error, Failure};
+pub use firebox_report::{Results, Row};
+pub use firebox_stats::{Estimate, Summary};
+pub use machine::{results, system, timestamp};
+pub use resources::{CountingAllocator, CpuMeter, Heap, HeapWatch, Memory, Resident};
+pub use span::{Span, time};
+pub use subject::{Parameters, Subject};
+pub use sweep::{Sweep, SweepPoint};
+pub use timing::Timing;
