@@ -1,1 +1,35 @@
-//! An ordered, resumable, prefetching data loader.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+#[cfg(feature = "burn")]
+mod burn_support;
+mod epoch;
+mod error;
+mod feed;
+mod loader;
+mod order;
+mod pipeline;
+mod plan;
+mod pool;
+mod prefetch;
+mod random;
+mod settings;
+mod shard;
+mod source;
+mod state;
+mod stats;
+
+pub use builder::{Builder, Collated, Uncollated};
+#[cfg(feature = "burn")]
+pub use burn_support::DataLoaderBuilder;
+pub use epoch::Epoch;
+pub use error::{BoxError, Error, Stage};
+pub use loader::Loader;
+pub use prefetch::Prefetch;
+/// The version of `rand` whose traits [`ItemRng`] implements.
+pub use rand;
+pub use random::ItemRng;
+pub use shard::{Shard, Sharding};
+pub use source::{Source, from_fn};
+pub use state::State;
+pub use stats::{Bottleneck, Stats, Timing};

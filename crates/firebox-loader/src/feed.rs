@@ -1,0 +1,213 @@
+//! Keeps a bounded run of batches on the way to one consumer, in order.
+//!
+//! The consumer orders each batch and keeps the receiving end of a one-slot channel for it. Workers
+//! take orders oldest first and finish in any order; the consumer reads its channels oldest first.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use crate::pipeline::{Load, Loaded, Placement};
+use crate::plan::Plan;
+use crate::pool::{Pool, Work};
+
+/// Waking a worker costs the consumer some microseconds. For batches that load faster than this,
+/// that is a real share of the gain, so the consumer orders several at once.
+const CHEAP_BATCH: Duration = Duration::from_micros(200);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub batches: usize,
+    pub bytes: Option<usize>,
+}
+
+pub(crate) struct Feed<B> {
+    desk: Arc<Desk<B>>,
+    on_the_way: VecDeque<Receiver<Loaded<B>>>,
+    /// The next batch to order.
+    plan: Arc<Plan>,
+    step: usize,
+    last_was_cheap: bool,
+}
+
+/// What the consumer shares with the workers.
+struct Desk<B> {
+    pipeline: Arc<dyn Load<B>>,
+    placement: Placement,
+    bounds: Bounds,
+    ledger: Mutex<Ledger<B>>,
+}
+
+struct Ledger<B> {
+    orders: VecDeque<BatchOrder<B>>,
+    /// Calls to the pool that no worker has answered yet.
+    calls: usize,
+    building: usize,
+    ready: usize,
+    ready_bytes: usize,
+    /// The size of the latest batch, which stands in for those not built yet.
+    expected_bytes: Option<usize>,
+    /// Workers' idle time before this is a pause between epochs, and not a wait for the consumer.
+    epoch_start: Instant,
+}
+
+struct BatchOrder<B> {
+    plan: Arc<Plan>,
+    step: usize,
+    reply: Sender<Loaded<B>>,
+}
+
+impl<B> Ledger<B> {
+    /// One batch is always allowed, however large, or the epoch could not go on.
+    fn has_room(&self, limit: Option<usize>) -> bool {
+        let Some(limit) = limit else { return true };
+        let fits = |each: usize| {
+            each.saturating_mul(self.building + 1)
+                .saturating_add(self.ready_bytes)
+                <= limit
+        };
+        self.building + self.ready == 0 || self.expected_bytes.is_some_and(fits)
+    }
+}
+
+impl<B: Send> Work for Desk<B> {
+    fn run(&self, idle_since: Instant) {
+        let mut ledger = self.ledger.lock();
+        ledger.calls -= 1;
+        // Without room the order stays, and the consumer calls again when it has taken a batch.
+        if !ledger.has_room(self.bounds.bytes) {
+            return;
+        }
+        let Some(order) = ledger.orders.pop_front() else {
+            return;
+        };
+        ledger.building += 1;
+        let idle_since = idle_since.max(ledger.epoch_start);
+        drop(ledger);
+
+        let idle = idle_since.elapsed();
+        let mut loaded = self.pipeline.load(&order.plan, order.step, &self.placement);
+        loaded.cost.idle = idle;
+
+        let mut ledger = self.ledger.lock();
+        ledger.building -= 1;
+        ledger.ready += 1;
+        ledger.ready_bytes = ledger.ready_bytes.saturating_add(loaded.cost.bytes);
+        if matches!(loaded.batch, Ok(Some(_))) {
+            ledger.expected_bytes = Some(loaded.cost.bytes);
+        }
+        drop(ledger);
+        // Fails when the iterator was dropped, and then nobody wants the batch.
+        let _ = order.reply.send(loaded);
+    }
+}
+
+impl<B: Send + 'static> Feed<B> {
+    pub fn new(
+        pipeline: Arc<dyn Load<B>>,
+        placement: Placement,
+        bounds: Bounds,
+        plan: Arc<Plan>,
+        step: usize,
+    ) -> Self {
+        let ledger = Mutex::new(Ledger {
+            orders: VecDeque::new(),
+            calls: 0,
+            building: 0,
+            ready: 0,
+            ready_bytes: 0,
+            expected_bytes: None,
+            epoch_start: Instant::now(),
+        });
+        Self {
+            desk: Arc::new(Desk {
+                pipeline,
+                placement,
+                bounds,
+                ledger,
+            }),
+            on_the_way: VecDeque::new(),
+            plan,
+            step,
+            last_was_cheap: false,
+        }
+    }
+
+    /// The epoch from which batches are being ordered.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn has_ordered_all(&self) -> bool {
+        self.step >= self.plan.steps()
+    }
+
+    /// Goes on ordering from the start of `plan`, behind what is on the way.
+    pub fn continue_with(&mut self, plan: Arc<Plan>) {
+        (self.plan, self.step) = (plan, 0);
+    }
+
+    pub fn mark_epoch_start(&self) {
+        self.desk.ledger.lock().epoch_start = Instant::now();
+    }
+
+    /// Orders batches up to the bound, and calls a worker for each.
+    pub fn top_up(&mut self, pool: &Pool) {
+        let bounds = self.desk.bounds;
+        let can_wait = self.last_was_cheap && self.on_the_way.len() > bounds.batches / 2;
+        let mut ledger = self.desk.ledger.lock();
+        if can_wait && ledger.ready == self.on_the_way.len() {
+            return;
+        }
+        while self.on_the_way.len() < bounds.batches && !self.has_ordered_all() {
+            let (reply, receiver) = crossbeam_channel::bounded(1);
+            ledger.orders.push_back(BatchOrder {
+                plan: self.plan.clone(),
+                step: self.step,
+                reply,
+            });
+            self.on_the_way.push_back(receiver);
+            self.step += 1;
+        }
+        let calls = if ledger.has_room(bounds.bytes) {
+            ledger.orders.len().saturating_sub(ledger.calls)
+        } else {
+            0
+        };
+        ledger.calls += calls;
+        drop(ledger);
+        for _ in 0..calls {
+            pool.call(Arc::downgrade(&self.desk) as Weak<dyn Work>);
+        }
+    }
+
+    /// Waits for the oldest batch on the way. Gives `None` if `timeout` passes first.
+    pub fn take(&mut self, timeout: Option<Duration>) -> Option<Loaded<B>> {
+        let oldest = self
+            .on_the_way
+            .front()
+            .expect("the epoch tops the feed up after every batch");
+        let loaded = match timeout {
+            Some(timeout) => oldest.recv_timeout(timeout).ok()?,
+            None => oldest
+                .recv()
+                .expect("a worker answers every order, even after a panic"),
+        };
+        self.on_the_way.pop_front();
+        self.last_was_cheap = loaded.cost.read + loaded.cost.collate < CHEAP_BATCH;
+        let mut ledger = self.desk.ledger.lock();
+        ledger.ready -= 1;
+        ledger.ready_bytes = ledger.ready_bytes.saturating_sub(loaded.cost.bytes);
+        Some(loaded)
+    }
+}
+
+impl<B> Drop for Feed<B> {
+    /// A busy worker keeps the desk alive, and the others must not start on what is left there.
+    fn drop(&mut self) {
+        self.desk.ledger.lock().orders.clear();
+    }
+}

@@ -1,0 +1,208 @@
+use std::collections::HashSet;
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use firebox_loader::{Bottleneck, Error, Prefetch};
+
+use crate::{Counter, all, counted, indices};
+
+#[test]
+fn workers_stop_at_the_depth_under_a_slow_consumer() {
+    let (builder, reads) = counted(100);
+    let loader = builder.workers(4).prefetch(3).build().unwrap();
+    let mut batches = loader.epoch(0);
+    reads.settles_at(3);
+    for taken in 1..=10 {
+        batches.next();
+        thread::sleep(Duration::from_millis(5));
+        assert!(reads.get() <= taken + 3);
+    }
+}
+
+#[test]
+fn prefetch_stays_within_the_byte_limit_and_uses_it() {
+    let (builder, reads) = counted(100);
+    let builder = builder
+        .collate(|_| vec![0u8; 100])
+        .prefetch_bytes(350, Vec::len);
+    let loader = builder.workers(4).prefetch(50).build().unwrap();
+    let mut batches = loader.epoch(0);
+    for taken in 1..=5 {
+        batches.next();
+        reads.settles_at(taken + 3);
+    }
+    assert_eq!(batches.count(), 95);
+}
+
+#[test]
+fn batches_larger_than_the_byte_limit_still_arrive() {
+    let builder = indices(200)
+        .collate(|items| items[0])
+        .prefetch_bytes(10, |item| item % 7 * 4);
+    let loader = builder.workers(3).prefetch(6).build().unwrap();
+    for epoch in 0..3 {
+        assert_eq!(all(loader.epoch(epoch)), Vec::from_iter(0..200));
+    }
+}
+
+#[test]
+fn workers_load_at_the_same_time() {
+    let everyone = Barrier::new(3);
+    let builder = indices(3).map(move |_, _, _| everyone.wait().is_leader());
+    let loader = builder
+        .workers(3)
+        .prefetch_next_epoch(false)
+        .build()
+        .unwrap();
+    assert_eq!(
+        all(loader.epoch(0))
+            .concat()
+            .into_iter()
+            .filter(|&leader| leader)
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn the_next_epoch_is_prefetched_and_not_read_again() {
+    let (builder, reads) = counted(2);
+    let loader = builder.shuffle(1).prefetch(10).build().unwrap();
+    all(loader.epoch(0));
+    reads.settles_at(4);
+    all(loader.epoch(1));
+    reads.settles_at(6);
+}
+
+#[test]
+fn a_prefetched_epoch_is_not_handed_to_another() {
+    let build = |workers| {
+        indices(30)
+            .shuffle(1)
+            .batch_size(4)
+            .workers(workers)
+            .build()
+            .unwrap()
+    };
+    let (threaded, plain) = (build(2), build(0));
+    for epoch in [0, 0, 5, 6, 2, 3, 3] {
+        assert_eq!(all(threaded.epoch(epoch)), all(plain.epoch(epoch)));
+    }
+}
+
+#[test]
+fn two_iterators_alive_at_once_both_finish() {
+    let loader = indices(60)
+        .shuffle(1)
+        .workers(1)
+        .prefetch(2)
+        .build()
+        .unwrap();
+    let expected = [all(loader.epoch(0)), all(loader.epoch(1))];
+
+    let (first, second) = (loader.epoch(0), loader.epoch(1));
+    assert_eq!(all(second), expected[1]);
+    assert_eq!(all(first), expected[0]);
+
+    let (first, second): (Vec<_>, Vec<_>) = loader.epoch(0).zip(loader.epoch(1)).unzip();
+    assert_eq!([all(first.into_iter()), all(second.into_iter())], expected);
+
+    let threads = [0, 1]
+        .map(|epoch| loader.epoch(epoch))
+        .map(|batches| thread::spawn(|| all(batches)));
+    assert_eq!(threads.map(|thread| thread.join().unwrap()), expected);
+}
+
+#[test]
+fn an_iterator_outlives_its_loader() {
+    let batches = indices(20).workers(2).build().unwrap().epoch(0);
+    assert_eq!(all(batches).concat(), Vec::from_iter(0..20));
+}
+
+#[test]
+fn the_same_threads_serve_100_epochs() {
+    let threads = Arc::new(Mutex::new(HashSet::new()));
+    let seen = threads.clone();
+    let builder =
+        indices(8).map(move |_, _, _| seen.lock().unwrap().insert(thread::current().id()));
+    let loader = builder.workers(3).build().unwrap();
+    assert_eq!(
+        all((0..100).flat_map(|epoch| loader.epoch(epoch))).len(),
+        800
+    );
+    let threads = threads.lock().unwrap().clone();
+    assert!(threads.len() <= 3 && !threads.contains(&thread::current().id()));
+}
+
+#[test]
+fn stats_name_loading_when_the_consumer_waits() {
+    let pause = Duration::from_millis(20);
+    let builder = indices(8)
+        .map(move |_, _, _| thread::sleep(pause))
+        .collate(move |_| thread::sleep(pause / 2));
+    let loader = builder.build().unwrap();
+    assert_eq!(loader.stats().bottleneck(), None);
+    all(loader.epoch(0));
+    let stats = loader.stats();
+    assert_eq!(
+        (stats.batches, stats.bottleneck()),
+        (8, Some(Bottleneck::Loading))
+    );
+    assert!(stats.read.total >= 8 * pause && stats.collate.total >= 4 * pause);
+    assert!(stats.consumer_wait.total > stats.producer_wait.total);
+    assert!(stats.to_string().ends_with("loading is the bottleneck"));
+    loader.reset_stats();
+    assert_eq!(loader.stats().batches, 0);
+}
+
+#[test]
+fn stats_name_the_consumer_when_the_workers_wait() {
+    let loader = indices(12).prefetch(2).build().unwrap();
+    for _ in loader.epoch(0) {
+        thread::sleep(Duration::from_millis(100));
+    }
+    let stats = loader.stats();
+    assert_eq!(stats.bottleneck(), Some(Bottleneck::Consumer), "{stats}");
+    assert!(
+        stats.producer_wait.total > stats.consumer_wait.total,
+        "{stats}"
+    );
+}
+
+#[test]
+fn a_plain_iterator_is_prefetched_in_order_up_to_the_depth() {
+    let made = Counter::default();
+    let counter = made.clone();
+    let mut items = Prefetch::new((0..).inspect(move |_| counter.add(1)), 3).unwrap();
+    made.settles_at(3);
+    assert_eq!(all(items.by_ref().take(5)), [0, 1, 2, 3, 4]);
+    made.settles_at(8);
+    assert_eq!(all(Prefetch::new(vec!['a', 'b'], 1).unwrap()), ['a', 'b']);
+}
+
+#[test]
+fn a_plain_iterators_panic_arrives_after_the_items_before_it() {
+    let mut items = Prefetch::new((0..5).inspect(|&item| assert!(item < 2, "boom")), 4).unwrap();
+    assert_eq!(all(items.by_ref().take(2)), [0, 1]);
+    let error = items.next().unwrap().unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "the prefetched iterator failed at item 2: panicked: boom"
+    );
+    assert!(items.next().is_none());
+}
+
+#[test]
+fn a_stalled_plain_iterator_times_out_and_goes_on() {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let mut items = Prefetch::new(receiver, 2)
+        .unwrap()
+        .timeout(Duration::from_millis(10));
+    assert!(matches!(
+        items.next(),
+        Some(Err(Error::Iterator { index: 0, .. }))
+    ));
+    sender.send(7).unwrap();
+    assert_eq!(items.find_map(Result::ok), Some(7));
+}

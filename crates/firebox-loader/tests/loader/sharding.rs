@@ -1,0 +1,139 @@
+use firebox_loader::{Builder, Error, Shard, Sharding};
+
+use crate::{all, every_order, indices, sorted};
+
+/// Each rank's batches.
+fn ranks(world: usize, builder: impl Fn() -> Builder<usize>) -> Vec<Vec<Vec<usize>>> {
+    let batches = |rank| {
+        all(builder()
+            .shard(Shard::new(rank, world).unwrap())
+            .workers(0)
+            .build()
+            .unwrap()
+            .epoch(1))
+    };
+    (0..world).map(batches).collect()
+}
+
+fn sizes() -> impl Iterator<Item = (usize, usize, usize)> {
+    (0..=17).flat_map(|len| {
+        [(1, 1), (1, 4), (2, 3), (3, 2), (4, 5)].map(|(batch_size, world)| (len, batch_size, world))
+    })
+}
+
+#[test]
+fn by_default_every_rank_takes_the_same_steps_and_no_item_is_lost() {
+    for (len, batch_size, world) in sizes() {
+        let ranks = ranks(world, || indices(len).shuffle(2).batch_size(batch_size));
+        assert!(
+            ranks
+                .iter()
+                .all(|batches| batches.len() == len.div_ceil(batch_size * world))
+        );
+        assert!(
+            ranks
+                .concat()
+                .iter()
+                .all(|batch| (1..=batch_size).contains(&batch.len()))
+        );
+        let mut seen = sorted(ranks.concat().concat());
+        assert!(seen.len() < len + world);
+        seen.dedup();
+        assert_eq!(seen, Vec::from_iter(0..len));
+    }
+}
+
+#[test]
+fn exactly_once_sees_each_item_once() {
+    for (len, batch_size, world) in sizes() {
+        let ranks = ranks(world, || {
+            indices(len)
+                .shuffle(2)
+                .batch_size(batch_size)
+                .sharding(Sharding::ExactlyOnce)
+        });
+        assert_eq!(sorted(ranks.concat().concat()), Vec::from_iter(0..len));
+    }
+}
+
+#[test]
+fn with_drop_last_every_rank_gets_full_batches_and_nothing_repeats() {
+    for (len, batch_size, world) in sizes() {
+        let ranks = ranks(world, || {
+            indices(len)
+                .shuffle(2)
+                .batch_size(batch_size)
+                .drop_last(true)
+        });
+        let steps = len / (batch_size * world);
+        assert!(ranks.iter().all(|batches| batches.len() == steps));
+        let mut seen = sorted(ranks.concat().concat());
+        seen.dedup();
+        assert_eq!(seen.len(), steps * batch_size * world);
+    }
+}
+
+#[test]
+fn the_ranks_of_every_order_together_hold_the_unsharded_epoch() {
+    for order in 0..every_order(23, 2).len() {
+        let builder = || {
+            every_order(23, 2)
+                .swap_remove(order)
+                .sharding(Sharding::ExactlyOnce)
+        };
+        assert_eq!(
+            sorted(ranks(5, builder).concat().concat()),
+            sorted(ranks(1, builder).concat().concat())
+        );
+    }
+}
+
+fn launched(variables: &str) -> Result<(usize, usize, Option<usize>), Error> {
+    let lookup = |name: &str| {
+        variables
+            .split(' ')
+            .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    };
+    Shard::from_variables(lookup)
+        .map(|shard| (shard.rank(), shard.world_size(), shard.local_rank()))
+}
+
+#[test]
+fn the_innermost_launchers_variables_count() {
+    let slurm = "SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_LOCALID=1";
+    let mpi = "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_RANK=0";
+    assert_eq!(launched("").unwrap(), (0, 1, Some(0)));
+    assert_eq!(launched(slurm).unwrap(), (5, 8, Some(1)));
+    assert_eq!(
+        launched(&format!("{slurm} SLURM_STEP_NUM_TASKS=6")).unwrap(),
+        (5, 6, Some(1))
+    );
+    assert_eq!(
+        launched(&format!("{slurm} {mpi}")).unwrap(),
+        (2, 3, Some(0))
+    );
+    assert_eq!(
+        launched(&format!("{slurm} RANK=9 WORLD_SIZE=16 LOCAL_RANK=3")).unwrap(),
+        (9, 16, Some(3))
+    );
+    assert_eq!(launched("RANK=1 WORLD_SIZE=2").unwrap(), (1, 2, None));
+}
+
+#[test]
+fn broken_launcher_variables_are_named() {
+    for (variables, expected) in [
+        ("RANK=1", "`RANK`: it is set without WORLD_SIZE"),
+        (
+            "RANK=-1 WORLD_SIZE=2",
+            "`RANK`: expected a whole number, found \"-1\"",
+        ),
+        ("RANK=0 WORLD_SIZE=two", "`WORLD_SIZE`"),
+        (
+            "SLURM_PROCID=2 SLURM_NTASKS=2",
+            "`SLURM_PROCID`: rank: expected less than the world size 2",
+        ),
+    ] {
+        let error = launched(variables).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
