@@ -1,0 +1,90 @@
+use firebox_measure::{Parameters, Row, Subject};
+use firebox_report::Status;
+
+use crate::fake::{FakeClock, LazyDevice, ms, nanos};
+
+#[test]
+fn rows_carry_the_samples_the_paired_ratio_and_the_failures() {
+    let clock = FakeClock::default();
+    let comparison = clock.bench().build().unwrap().compare([
+        clock.subject("new", |_| ms(1)),
+        clock.subject("old", |_| ms(4)),
+        clock.subject("broken", |_| panic!("no kernel")),
+    ]);
+    let rows = comparison
+        .baseline("old")
+        .measurements(&Row::new("suite", "case", "").backend("flex"));
+
+    let [new, old, broken] = &rows[..] else {
+        panic!("{rows:?}")
+    };
+    assert_eq!((new.value, new.samples.len()), (Some(nanos(ms(1))), 100));
+    assert_eq!(new.id().to_string(), "suite / case / new / flex / time");
+    assert_eq!((new.baseline, old.baseline), (false, true));
+    let [ratio] = &old.ratios[..] else {
+        panic!("{old:?}")
+    };
+    assert_eq!(
+        (&*ratio.subject, ratio.value, ratio.interval),
+        ("new", 4.0, Some([4.0, 4.0]))
+    );
+    assert_eq!(
+        (broken.status, broken.reason.as_deref()),
+        (Status::Failed, Some("panicked: no kernel"))
+    );
+}
+
+#[test]
+fn what_was_not_read_has_no_row() {
+    let clock = FakeClock::default();
+    let subject = clock.subject("model", |_| ms(1)).parameters(Parameters {
+        count: 10,
+        bytes: 20,
+    });
+    let timing = clock.bench().build().unwrap().run(subject).unwrap();
+    let rows = timing.details(&Row::new("suite", "case", "model"));
+
+    let metrics: Vec<_> = rows.iter().map(|row| &*row.metric).collect();
+    assert_eq!(
+        metrics,
+        [
+            "first call",
+            "enqueue",
+            "empty sync",
+            "warm-up",
+            "total",
+            "parameters",
+            "parameter bytes"
+        ]
+    );
+    assert!(rows.iter().all(|row| row.detail));
+}
+
+#[test]
+fn results_state_the_machine_the_device_the_date_and_the_command() {
+    let clock = FakeClock::default();
+    let device = &LazyDevice::new(&clock);
+    let subjects = [("a", 2), ("b", 1)]
+        .map(|(name, cost)| Subject::new(name, device, move || device.launch(ms(cost))));
+    let results = clock
+        .bench()
+        .build()
+        .unwrap()
+        .compare(subjects)
+        .results("suite", "case");
+
+    assert_eq!(results.duplicates(), []);
+    assert!(results.measurements[0].baseline);
+    assert_eq!(results.measurements[0].backend.as_deref(), Some("lazy"));
+    assert_eq!(results.backends[0].device, "a fake");
+    assert_eq!(
+        results.system.threads,
+        std::thread::available_parallelism().unwrap().get()
+    );
+    assert!(results.command.unwrap().contains("measure_harness"));
+    let date = results.date.unwrap();
+    assert!(
+        date.parse::<jiff::Timestamp>().is_ok() && date.len() == "2026-01-01T00:00:00Z".len(),
+        "{date}"
+    );
+}
