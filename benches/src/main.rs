@@ -1,3 +1,60 @@
-//! Measures Firebox beside Burn's own parts, LMDB and PyTorch.
+#![doc = include_str!("../README.md")]
 
-fn main() {}
+mod args;
+mod backend;
+mod config;
+mod plan;
+mod runner;
+mod suite;
+mod suites;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Args, Role};
+use crate::plan::Plan;
+
+#[global_allocator]
+static HEAP: firebox_measure::CountingAllocator = firebox_measure::CountingAllocator;
+
+const FAILED: u8 = 1;
+const WRONG_CALL: u8 = 2;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let outcome = match args.role {
+        Some(Role::Worker) => runner::worker::serve(&suites::all()).map_err(|error| (FAILED, error)),
+        Some(Role::Probe) => backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error)),
+        None => bench(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err((status, error)) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(status)
+        }
+    }
+}
+
+fn bench(args: &Args) -> Result<(), (u8, anyhow::Error)> {
+    let wrong_call = |error| (WRONG_CALL, error);
+    if args.list {
+        print(&plan::listing());
+        return Ok(());
+    }
+    let mut plan = Plan::resolve(args).map_err(wrong_call)?;
+    if args.dry_run {
+        print(&plan.to_string());
+        return Ok(());
+    }
+    let out = runner::OutFolder::claim(&args.out).map_err(wrong_call)?;
+    plan.fetch_inputs().map_err(wrong_call)?;
+    runner::run(&plan, &out).map_err(|error| (FAILED, error))
+}
+
+/// Unlike `print!`, this does not panic when the reader of a pipe has left.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}

@@ -1,0 +1,70 @@
+//! The Burn backends that suites run on.
+
+pub mod probe;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+#[cfg(not(feature = "wgpu"))]
+#[path = "without_wgpu.rs"]
+mod wgpu;
+
+use std::fmt;
+
+use anyhow::Result;
+use burn::tensor::Device;
+use serde::{Deserialize, Serialize};
+
+/// A Burn backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Backend {
+    Ndarray,
+    Flex,
+    Wgpu,
+}
+
+impl Backend {
+    pub const ALL: [Self; 3] = [Self::Ndarray, Self::Flex, Self::Wgpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ndarray => "ndarray",
+            Self::Flex => "flex",
+            Self::Wgpu => "wgpu",
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        crate::config::choose("backend", name, Self::ALL, |backend| backend.name())
+    }
+
+    /// Opens the backend's device, without autodiff. `adapter` is a label that the probe gave.
+    pub fn open(self, adapter: Option<&str>) -> Result<Device> {
+        match self {
+            #[allow(deprecated)]
+            Self::Ndarray => Ok(Device::ndarray()),
+            Self::Flex => Ok(Device::flex()),
+            Self::Wgpu => Ok(wgpu::open(adapter)?.0),
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A wgpu adapter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Adapter {
+    pub name: String,
+    /// The name with its graphics API, and a number where the machine has two alike.
+    pub label: String,
+    pub driver: String,
+    pub software: bool,
+}
+
+impl fmt::Display for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.label, if self.software { " (software)" } else { "" })
+    }
+}

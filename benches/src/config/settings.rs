@@ -1,0 +1,303 @@
+//! Layering a suite's settings: the profile, the backend's part of it, and the user's keys.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use toml::{Table, Value};
+
+use super::file::ConfigFile;
+use super::limits::Problem;
+use super::names::{choose, plain, unknown};
+use crate::backend::Backend;
+use crate::suite::Entry;
+
+const SKIP: &str = "skip";
+const TIME_LIMIT: &str = "time_limit_seconds";
+const EXPECTED: &str = "expected_seconds";
+const MOST_SECONDS: i64 = 7 * 24 * 3600;
+const SOFTWARE: &str = "software";
+
+/// A built-in set of sizes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Profile {
+    Smoke,
+    #[default]
+    Default,
+    Full,
+}
+
+impl Profile {
+    pub const ALL: [Self; 3] = [Self::Smoke, Self::Default, Self::Full];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Smoke => "smoke",
+            Self::Default => "default",
+            Self::Full => "full",
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        choose("profile", name, Self::ALL, |profile| profile.name())
+    }
+
+    /// Several times what a case needs on two cores: it is there to end a hang.
+    fn time_limit(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Smoke | Self::Default => 300,
+            Self::Full => 3600,
+        })
+    }
+}
+
+/// What a job runs on, as far as its sizes go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Variant {
+    pub backend: Option<Backend>,
+    pub software: bool,
+}
+
+impl Variant {
+    /// Every variant that `suite` can meet on some machine.
+    pub fn all_of(suite: &Entry) -> Vec<Self> {
+        if !suite.on_backends {
+            return vec![Self { backend: None, software: false }];
+        }
+        let hardware = Backend::ALL.map(|backend| Self { backend: Some(backend), software: false });
+        [&hardware[..], &[Self { backend: Some(Backend::Wgpu), software: true }]].concat()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Origin {
+    EveryProfile,
+    Profile(Profile),
+    User { line: usize },
+}
+
+/// One key of one suite.
+#[derive(Debug)]
+pub(super) struct Setting {
+    suite: String,
+    /// A backend's name or `software`.
+    scope: Option<String>,
+    pub key: String,
+    value: Value,
+    origin: Origin,
+}
+
+impl Setting {
+    pub fn sets_the_same_as(&self, other: &Self) -> bool {
+        (&self.suite, &self.scope, &self.key) == (&other.suite, &other.scope, &other.key)
+    }
+
+    fn line(&self) -> Option<usize> {
+        match self.origin {
+            Origin::User { line } => Some(line),
+            _ => None,
+        }
+    }
+
+    fn applies_to(&self, variant: Variant) -> bool {
+        match self.scope.as_deref() {
+            None => true,
+            Some(SOFTWARE) => variant.software,
+            scope => variant.backend.map(Backend::name) == scope,
+        }
+    }
+
+    /// The higher wins. Sizes for a software adapter outrank a user's general ones, which would
+    /// take it hours.
+    fn rank(&self) -> [bool; 4] {
+        let for_software = self.scope.as_deref() == Some(SOFTWARE);
+        [for_software, self.line().is_some(), self.scope.is_some(), self.origin != Origin::EveryProfile]
+    }
+}
+
+/// The keys of a suite's table and of its tables for backends. `origin` takes a key's path.
+pub(super) fn flatten(suite: &str, table: Table, origin: &dyn Fn(&[&str]) -> Origin) -> Vec<Setting> {
+    let setting = |path: &[&str], value| Setting {
+        suite: suite.to_owned(),
+        scope: (path.len() == 2).then(|| plain(path[0])),
+        key: plain(path[path.len() - 1]),
+        value: tidy(value),
+        origin: origin(path),
+    };
+    let mut settings = Vec::new();
+    for (key, value) in table {
+        match value {
+            Value::Table(scoped) if scopes().any(|scope| scope == plain(&key)) => {
+                settings.extend(scoped.into_iter().map(|(inner, value)| setting(&[&key, &inner], value)));
+            }
+            value => settings.push(setting(&[&key], value)),
+        }
+    }
+    settings
+}
+
+fn scopes() -> impl Iterator<Item = &'static str> {
+    Backend::ALL.map(Backend::name).into_iter().chain([SOFTWARE])
+}
+
+/// One spelling for each value: `1.0` and `1e3` become whole numbers, which serde takes for both.
+fn tidy(value: Value) -> Value {
+    match value {
+        Value::Float(x) if x.fract() == 0.0 && x.abs() < 2f64.powi(53) => Value::Integer(x as i64),
+        Value::Array(items) => Value::Array(items.into_iter().map(tidy).collect()),
+        Value::Table(table) => {
+            Value::Table(table.into_iter().map(|(key, value)| (plain(&key), tidy(value))).collect())
+        }
+        other => other,
+    }
+}
+
+/// Lays `value` over `table[key]`. Tables merge, so that a user names only what differs.
+fn overlay(table: &mut Table, key: &str, value: &Value) {
+    match (table.get_mut(key), value) {
+        (Some(Value::Table(below)), Value::Table(above)) => {
+            above.iter().for_each(|(key, value)| overlay(below, key, value));
+        }
+        _ => drop(table.insert(key.to_owned(), value.clone())),
+    }
+}
+
+/// The resolved settings of one suite on one backend.
+#[derive(Debug, PartialEq)]
+pub struct JobSettings {
+    pub sizes: Table,
+    /// For each case.
+    pub time_limit: Duration,
+    /// Roughly how long the job takes on two cores. It only weighs the job in the progress bar.
+    pub expected: Duration,
+    /// Why the job does not run.
+    pub skip: Option<String>,
+}
+
+/// Every setting of a run.
+#[derive(Debug)]
+pub struct Settings {
+    profile: Profile,
+    all: Vec<Setting>,
+    /// Which profile has a table for which suite.
+    listed: Vec<(Profile, String)>,
+    config: PathBuf,
+}
+
+impl Settings {
+    /// Layers `config` over `profile`, and checks all of it, whichever suites will run.
+    pub fn new(profile: Profile, built_in: &[&str], config: ConfigFile, suites: &[Entry]) -> Result<Self> {
+        let mut settings = Self { profile, all: config.settings, listed: Vec::new(), config: config.path };
+        for text in built_in {
+            settings.add_built_in(text).context("a built-in profile is broken")?;
+        }
+        settings.all.sort_by_key(|setting| (setting.rank(), setting.line()));
+        for suite in suites {
+            let configured = |setting: &Setting| setting.suite == suite.name && setting.line().is_some();
+            if settings.all.iter().any(configured) {
+                for variant in Variant::all_of(suite) {
+                    settings.of(suite, variant)?;
+                }
+            }
+            let misplaced = |setting: &&Setting| configured(setting) && setting.scope.is_some();
+            if let Some(setting) = settings.all.iter().find(misplaced).filter(|_| !suite.on_backends) {
+                let name = suite.name;
+                bail!("{}: {name} uses no backend; put `{}` under [{name}]", settings.place(setting), setting.key);
+            }
+        }
+        Ok(settings)
+    }
+
+    fn add_built_in(&mut self, text: &str) -> Result<()> {
+        for (profile, suites) in text.parse::<Table>()? {
+            let profile = (profile != "all").then(|| Profile::named(&profile)).transpose()?;
+            let origin = profile.map_or(Origin::EveryProfile, Origin::Profile);
+            for (suite, table) in suites.try_into::<Table>()? {
+                self.all.extend(flatten(&suite, table.try_into()?, &|_| origin));
+                self.listed.extend(profile.map(|profile| (profile, suite)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the profile runs `suite` when no suite is named.
+    pub fn includes(&self, suite: &Entry) -> bool {
+        self.sizes_profile(suite) == Some(self.profile)
+    }
+
+    /// A suite that the profile leaves out takes the sizes of the next larger one.
+    fn sizes_profile(&self, suite: &Entry) -> Option<Profile> {
+        let listing = self.listed.iter().filter(|(_, name)| name == suite.name);
+        listing.map(|&(profile, _)| profile).filter(|&profile| profile >= self.profile).min()
+    }
+
+    /// The settings of `suite` on `variant`, within its limits.
+    pub fn of(&self, suite: &Entry, variant: Variant) -> Result<JobSettings> {
+        let profile = self.sizes_profile(suite).unwrap_or(self.profile);
+        let applies = |setting: &&Setting| {
+            let elsewhere = matches!(setting.origin, Origin::Profile(other) if other != profile);
+            setting.suite == suite.name && setting.applies_to(variant) && !elsewhere
+        };
+        let layers: Vec<&Setting> = self.all.iter().filter(applies).collect();
+        let problem = match resolve(suite, profile, &layers) {
+            Ok(resolved) => return Ok(resolved),
+            Err(problem) => problem,
+        };
+        let place = match culprit(suite, profile, &layers, &problem) {
+            Some(setting) => format!("{}, at `{}`", self.place(setting), setting.key),
+            None => format!("the {} profile", profile.name()),
+        };
+        bail!("{place}: in [{}], {}", suite.name, with_suggestion(&problem.message))
+    }
+
+    fn place(&self, setting: &Setting) -> String {
+        format!("{}, line {}", self.config.display(), setting.line().unwrap_or_default())
+    }
+}
+
+fn resolve(suite: &Entry, profile: Profile, layers: &[&Setting]) -> Result<JobSettings, Problem> {
+    let mut sizes = Table::new();
+    layers.iter().for_each(|setting| overlay(&mut sizes, &setting.key, &setting.value));
+    let wrong = |key: &str, value: Value, advice: &str| Problem {
+        key: Some(key.to_owned()),
+        message: format!("`{key}` is {value}; {advice}"),
+    };
+    let skip = match sizes.remove(SKIP) {
+        None | Some(Value::Boolean(false)) => None,
+        Some(Value::Boolean(true)) => Some("the config skips it".to_owned()),
+        Some(Value::String(reason)) => Some(reason),
+        Some(other) => return Err(wrong(SKIP, other, "write true, false or a reason in quotes")),
+    };
+    let mut seconds = |key, default| match sizes.remove(key) {
+        None => Ok(default),
+        Some(Value::Integer(seconds @ 1..=MOST_SECONDS)) => Ok(Duration::from_secs(seconds as u64)),
+        Some(other) => Err(wrong(key, other, &format!("use a whole number from 1 to {MOST_SECONDS}"))),
+    };
+    let time_limit = seconds(TIME_LIMIT, profile.time_limit())?;
+    let expected = seconds(EXPECTED, Duration::from_secs(2))?;
+    (suite.check)(&sizes)?;
+    Ok(JobSettings { sizes, time_limit, expected, skip })
+}
+
+/// The user's key to blame: the one that the problem names, else one without which it goes away.
+fn culprit<'a>(suite: &Entry, profile: Profile, layers: &[&'a Setting], problem: &Problem) -> Option<&'a Setting> {
+    let users = || layers.iter().copied().filter(|setting| setting.line().is_some());
+    let causes_it = |suspect: &&Setting| {
+        let others: Vec<_> = layers.iter().copied().filter(|other| !std::ptr::eq(*other, *suspect)).collect();
+        !matches!(resolve(suite, profile, &others), Err(other) if other.message == problem.message)
+    };
+    let named = users().rfind(|setting| Some(&setting.key) == problem.key.as_ref());
+    named.or_else(|| users().find(causes_it)).or_else(|| users().next())
+}
+
+/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`" with the nearest of those.
+fn with_suggestion(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match (message.split('`').next(), quoted.next()) {
+        (Some("unknown field "), Some(typed)) => {
+            unknown("key", typed, &quoted.chain([SKIP, TIME_LIMIT]).chain(scopes()).collect::<Vec<_>>())
+        }
+        (Some("unknown variant "), Some(typed)) => unknown("value", typed, &quoted.collect::<Vec<_>>()),
+        _ => message.replace("usize", "a whole number from 0 up").replace("f64", "a number"),
+    }
+}

@@ -1,0 +1,65 @@
+//! Carrying out a plan.
+
+mod out;
+mod process;
+mod progress;
+pub mod protocol;
+mod provenance;
+mod summary;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+pub mod worker;
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, bail};
+use firebox_report::Results;
+
+use crate::plan::Plan;
+pub use out::OutFolder;
+use progress::Progress;
+use supervisor::Supervisor;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Runs the plan, writes the reports and prints the summary. A failed row makes it an error.
+pub fn run(plan: &Plan, out: &OutFolder) -> Result<()> {
+    ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::SeqCst))?;
+    let results = measure(plan, out, &|| own_command("worker"), &INTERRUPTED)?;
+    crate::print(&summary::render(&results, out.path()));
+    verdict(&results)
+}
+
+fn measure(
+    plan: &Plan,
+    out: &OutFolder,
+    worker: &dyn Fn() -> Result<Command>,
+    interrupted: &AtomicBool,
+) -> Result<Results> {
+    let expected: Vec<_> = plan.jobs.iter().map(|job| job.settings.expected).collect();
+    let (progress, results) = (Progress::new(&expected), provenance::empty_results(plan));
+    let mut supervisor = Supervisor { plan, out, worker, interrupted, progress, results };
+    let outcome = supervisor.run();
+    supervisor.results.write_reports(out.path())?;
+    outcome.map(|()| supervisor.results)
+}
+
+fn verdict(results: &Results) -> Result<()> {
+    if let Some(row) = results.duplicates().first() {
+        bail!("a suite recorded the row {row} twice");
+    }
+    match results.failures().count() {
+        0 => Ok(()),
+        1 => bail!("1 row failed"),
+        count => bail!("{count} rows failed"),
+    }
+}
+
+/// This program in another role.
+pub fn own_command(role: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe().context("cannot find the runner's own file")?);
+    command.args(["--role", role]);
+    Ok(command)
+}

@@ -1,0 +1,63 @@
+//! What a suite is, and what the runner gives it.
+
+mod case;
+mod context;
+mod peer;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use toml::Table;
+
+pub use crate::config::Limits;
+use crate::config::Problem;
+pub use case::{Case, Judge};
+pub use context::Context;
+pub use peer::{NO_PEERS, Peer, peer_versions};
+
+/// A benchmark suite. The type holds its sizes, as a profile's table spells them; give it
+/// `#[serde(deny_unknown_fields)]`, so that a misspelt key is refused.
+pub trait Suite: DeserializeOwned {
+    /// Its name on the command line, in profiles and in results.
+    const NAME: &'static str;
+    /// Its heading in reports.
+    const TITLE: &'static str;
+    /// What it measures, in a sentence or two.
+    const ABOUT: &'static str;
+    /// Whether it runs once on each backend, or once in all.
+    const ON_BACKENDS: bool;
+
+    /// States the limits on its sizes. They are checked before anything runs.
+    fn limit(&self, limits: &mut Limits);
+
+    /// Measures, inside [`Context::case`].
+    fn run(&self, cx: &Context) -> Result<()>;
+}
+
+/// A [`Suite`] without its type.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub about: &'static str,
+    pub on_backends: bool,
+    pub check: fn(&Table) -> Result<(), Problem>,
+    pub run: fn(&Table, &Context) -> Result<()>,
+}
+
+impl Entry {
+    pub fn of<S: Suite>() -> Self {
+        Self {
+            name: S::NAME,
+            title: S::TITLE,
+            about: S::ABOUT,
+            on_backends: S::ON_BACKENDS,
+            check: |sizes| {
+                let unreadable = |error: toml::de::Error| Problem { key: None, message: error.message().to_owned() };
+                let mut limits = Limits::default();
+                sizes.clone().try_into::<S>().map_err(unreadable)?.limit(&mut limits);
+                limits.finish()
+            },
+            run: |sizes, cx| sizes.clone().try_into::<S>()?.run(cx),
+        }
+    }
+}

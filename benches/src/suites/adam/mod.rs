@@ -1,0 +1,7 @@
+//! The optimizer.
+
+use crate::suite::Entry;
+
+pub fn suites() -> Vec<Entry> {
+    vec![]
+}

@@ -1,0 +1,7 @@
+//! The data loader.
+
+use crate::suite::Entry;
+
+pub fn suites() -> Vec<Entry> {
+    vec![]
+}

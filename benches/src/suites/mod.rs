@@ -1,0 +1,52 @@
+//! Every suite, by area.
+//!
+//! A suite is a type that implements [`Suite`](crate::suite::Suite), listed in its area's
+//! `suites()`. Its fields are its sizes, which stand in `profiles/<area>.toml`:
+//!
+//! ```toml
+//! [all.throughput]           # every profile
+//! batch_sizes = [1, 4, 8]
+//! [smoke.throughput]         # a profile runs the suites that it has a table for
+//! runs = 8
+//! [full.throughput]
+//! runs = 50
+//! expected_seconds = 20      # on one backend; weighs the suite in the progress bar
+//! [full.throughput.software] # on a software adapter; also .ndarray, .flex and .wgpu
+//! runs = 10                  # or: skip = "the reason"
+//! ```
+//!
+//! It measures inside [`Context::case`](crate::suite::Context::case):
+//!
+//! ```text
+//! cx.case("10x1000", |case| {
+//!     let comparison = case.bench().samples(self.steps).build()?.compare([ours, theirs]);
+//!     case.record_all(comparison.measurements(&case.row("firebox").param("tensors", 10)));
+//!     case.target(Target::at_least("adam-vs-burn", 4.0).judge(comparison.ratio("burn", "firebox")));
+//!     Ok(())
+//! });
+//! ```
+
+mod adam;
+mod cache;
+pub mod finetune;
+mod loader;
+mod models;
+mod store;
+
+use crate::suite::Entry;
+
+/// The built-in profiles.
+pub const PROFILES: &[&str] = &[
+    include_str!("../../profiles/adam.toml"),
+    include_str!("../../profiles/cache.toml"),
+    include_str!("../../profiles/finetune.toml"),
+    include_str!("../../profiles/loader.toml"),
+    include_str!("../../profiles/models.toml"),
+    include_str!("../../profiles/store.toml"),
+];
+
+/// Every suite, in the order in which they run and are reported.
+pub fn all() -> Vec<Entry> {
+    let finetune = vec![Entry::of::<finetune::Finetune>()];
+    [finetune, cache::suites(), store::suites(), adam::suites(), loader::suites(), models::suites()].concat()
+}
