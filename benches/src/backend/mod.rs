@@ -24,7 +24,7 @@ pub enum Backend {
 impl Backend {
     pub const ALL: [Self; 3] = [Self::Ndarray, Self::Flex, Self::Wgpu];
 
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Ndarray => "ndarray",
             Self::Flex => "flex",

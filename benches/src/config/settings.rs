@@ -17,6 +17,7 @@ const TIME_LIMIT: &str = "time_limit_seconds";
 const EXPECTED: &str = "expected_seconds";
 const MOST_SECONDS: i64 = 7 * 24 * 3600;
 const SOFTWARE: &str = "software";
+const SCOPES: [&str; 4] = [Backend::Ndarray.name(), Backend::Flex.name(), Backend::Wgpu.name(), SOFTWARE];
 
 /// A built-in set of sizes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,17 +128,13 @@ pub(super) fn flatten(suite: &str, table: Table, origin: &dyn Fn(&[&str]) -> Ori
     let mut settings = Vec::new();
     for (key, value) in table {
         match value {
-            Value::Table(scoped) if scopes().any(|scope| scope == plain(&key)) => {
+            Value::Table(scoped) if SCOPES.contains(&plain(&key).as_str()) => {
                 settings.extend(scoped.into_iter().map(|(inner, value)| setting(&[&key, &inner], value)));
             }
             value => settings.push(setting(&[&key], value)),
         }
     }
     settings
-}
-
-fn scopes() -> impl Iterator<Item = &'static str> {
-    Backend::ALL.map(Backend::name).into_iter().chain([SOFTWARE])
 }
 
 /// One spelling for each value: `1.0` and `1e3` become whole numbers, which serde takes for both.
@@ -295,7 +292,9 @@ fn with_suggestion(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split('`').next(), quoted.next()) {
         (Some("unknown field "), Some(typed)) => {
-            unknown("key", typed, &quoted.chain([SKIP, TIME_LIMIT]).chain(scopes()).collect::<Vec<_>>())
+            let mut known: Vec<&str> = quoted.chain([SKIP, TIME_LIMIT]).collect();
+            known.extend(SCOPES);
+            unknown("key", typed, &known)
         }
         (Some("unknown variant "), Some(typed)) => unknown("value", typed, &quoted.collect::<Vec<_>>()),
         _ => message.replace("usize", "a whole number from 0 up").replace("f64", "a number"),
