@@ -25,8 +25,12 @@ const WRONG_CALL: u8 = 2;
 fn main() -> ExitCode {
     let args = Args::parse();
     let outcome = match args.role {
-        Some(Role::Worker) => runner::worker::serve(&suites::all()).map_err(|error| (FAILED, error)),
-        Some(Role::Probe) => backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error)),
+        Some(Role::Worker) => {
+            runner::worker::serve(&suites::all()).map_err(|error| (FAILED, error))
+        }
+        Some(Role::Probe) => {
+            backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error))
+        }
         None => bench(&args),
     };
     match outcome {

@@ -12,7 +12,10 @@ use crate::backend::{Adapter, Backend, probe};
 use crate::config::{ConfigFile, JobSettings, Profile, Settings, Variant, choose};
 use crate::runner::protocol::Order;
 use crate::suite::{Entry, Suite, peer_versions};
-use crate::suites::{self, finetune::{self, Finetune}};
+use crate::suites::{
+    self,
+    finetune::{self, Finetune},
+};
 
 /// The files and programs that the command line names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,12 +48,28 @@ pub struct Plan {
 impl Plan {
     pub fn resolve(args: &Args) -> Result<Self> {
         let all = suites::all();
-        let mut config = args.config.as_ref().map(|path| ConfigFile::read(path, &all)).transpose()?.unwrap_or_default();
-        let profile = args.profile.as_deref().map(Profile::named).transpose()?.or(config.profile).unwrap_or_default();
-        let suite = |name: &str| choose("suite", name, &all, |suite| suite.name).map(|suite| suite.name);
+        let mut config = args
+            .config
+            .as_ref()
+            .map(|path| ConfigFile::read(path, &all))
+            .transpose()?
+            .unwrap_or_default();
+        let profile = args
+            .profile
+            .as_deref()
+            .map(Profile::named)
+            .transpose()?
+            .or(config.profile)
+            .unwrap_or_default();
+        let suite =
+            |name: &str| choose("suite", name, &all, |suite| suite.name).map(|suite| suite.name);
         let named = flags_or(&args.suite, suite, std::mem::take(&mut config.suites))?;
         let skipped = flags_or(&args.skip, suite, std::mem::take(&mut config.skip))?;
-        let mut backends = flags_or(&args.backend, Backend::named, std::mem::take(&mut config.backends))?;
+        let mut backends = flags_or(
+            &args.backend,
+            Backend::named,
+            std::mem::take(&mut config.backends),
+        )?;
         if backends.is_empty() {
             backends = Backend::ALL.to_vec();
         }
@@ -58,16 +77,36 @@ impl Plan {
         backends.dedup();
         let settings = Settings::new(profile, suites::PROFILES, config, &all)?;
 
-        let by_default = |suite: &Entry| settings.includes(suite) && (suite.name != Finetune::NAME || args.data.is_some());
-        let wanted = |suite: &Entry| if named.is_empty() { by_default(suite) } else { named.contains(&suite.name) };
-        let chosen: Vec<Entry> = all.iter().copied().filter(|suite| wanted(suite) && !skipped.contains(&suite.name)).collect();
-        ensure!(!chosen.is_empty(), "every chosen suite is also skipped, so there is nothing to run");
+        let by_default = |suite: &Entry| {
+            settings.includes(suite) && (suite.name != Finetune::NAME || args.data.is_some())
+        };
+        let wanted = |suite: &Entry| {
+            if named.is_empty() {
+                by_default(suite)
+            } else {
+                named.contains(&suite.name)
+            }
+        };
+        let chosen: Vec<Entry> = all
+            .iter()
+            .copied()
+            .filter(|suite| wanted(suite) && !skipped.contains(&suite.name))
+            .collect();
+        ensure!(
+            !chosen.is_empty(),
+            "every chosen suite is also skipped, so there is nothing to run"
+        );
 
-        let uses_wgpu = backends.contains(&Backend::Wgpu) && chosen.iter().any(|suite| suite.on_backends);
+        let uses_wgpu =
+            backends.contains(&Backend::Wgpu) && chosen.iter().any(|suite| suite.on_backends);
         let adapter = match (uses_wgpu, &args.device) {
             (true, None) => probe::ask(None).chosen,
-            (true, Some(name)) => Ok(probe::ask(Some(name)).chosen.map_err(|cause| anyhow!("--device: {cause}"))?),
-            (false, Some(_)) => bail!("--device names a wgpu adapter, and nothing in this run uses wgpu"),
+            (true, Some(name)) => Ok(probe::ask(Some(name))
+                .chosen
+                .map_err(|cause| anyhow!("--device: {cause}"))?),
+            (false, Some(_)) => {
+                bail!("--device names a wgpu adapter, and nothing in this run uses wgpu")
+            }
             (false, None) => Err(String::new()),
         };
         let plan = Self {
@@ -81,7 +120,12 @@ impl Plan {
                 cache_dir: args.cache_dir.clone(),
                 peers: args.peers.clone(),
             },
-            peer_versions: args.peers.as_deref().map(peer_versions).transpose()?.unwrap_or_default(),
+            peer_versions: args
+                .peers
+                .as_deref()
+                .map(peer_versions)
+                .transpose()?
+                .unwrap_or_default(),
         };
         finetune::check_inputs(&plan.inputs, &plan.finetune_sizes()?)?;
         Ok(plan)
@@ -96,17 +140,26 @@ impl Plan {
     }
 
     fn finetune_sizes(&self) -> Result<Vec<Finetune>> {
-        let jobs = self.jobs.iter().filter(|job| job.suite.name == Finetune::NAME);
-        jobs.map(|job| Ok(job.settings.sizes.clone().try_into()?)).collect()
+        let jobs = self
+            .jobs
+            .iter()
+            .filter(|job| job.suite.name == Finetune::NAME);
+        jobs.map(|job| Ok(job.settings.sizes.clone().try_into()?))
+            .collect()
     }
 
     pub fn order(&self, job: &Job, scratch: PathBuf) -> Order {
-        let adapter = self.adapter.as_ref().filter(|_| job.backend == Some(Backend::Wgpu));
+        let adapter = self
+            .adapter
+            .as_ref()
+            .filter(|_| job.backend == Some(Backend::Wgpu));
         Order {
             suite: job.suite.name.to_owned(),
             sizes: job.settings.sizes.clone(),
             backend: job.backend,
-            adapter: adapter.filter(|_| self.adapter_was_named).map(|adapter| adapter.label.clone()),
+            adapter: adapter
+                .filter(|_| self.adapter_was_named)
+                .map(|adapter| adapter.label.clone()),
             software: adapter.is_some_and(|adapter| adapter.software),
             scratch,
             inputs: self.inputs.clone(),
@@ -115,14 +168,31 @@ impl Plan {
     }
 }
 
-fn flags_or<T>(flags: &[String], resolve: impl Fn(&str) -> Result<T>, configured: Vec<T>) -> Result<Vec<T>> {
-    if flags.is_empty() { Ok(configured) } else { flags.iter().map(|name| resolve(name)).collect() }
+fn flags_or<T>(
+    flags: &[String],
+    resolve: impl Fn(&str) -> Result<T>,
+    configured: Vec<T>,
+) -> Result<Vec<T>> {
+    if flags.is_empty() {
+        Ok(configured)
+    } else {
+        flags.iter().map(|name| resolve(name)).collect()
+    }
 }
 
-fn jobs(suites: &[Entry], backends: &[Backend], adapter: &Result<Adapter, String>, settings: &Settings) -> Result<Vec<Job>> {
+fn jobs(
+    suites: &[Entry],
+    backends: &[Backend],
+    adapter: &Result<Adapter, String>,
+    settings: &Settings,
+) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
     for &suite in suites {
-        let backends = if suite.on_backends { backends.iter().copied().map(Some).collect() } else { vec![None] };
+        let backends = if suite.on_backends {
+            backends.iter().copied().map(Some).collect()
+        } else {
+            vec![None]
+        };
         for backend in backends {
             let adapter = (backend == Some(Backend::Wgpu)).then_some(adapter);
             let software = matches!(adapter, Some(Ok(Adapter { software: true, .. })));
@@ -133,7 +203,11 @@ fn jobs(suites: &[Entry], backends: &[Backend], adapter: &Result<Adapter, String
             if settings.skip.is_some() {
                 settings.expected = Duration::ZERO;
             }
-            jobs.push(Job { suite, backend, settings });
+            jobs.push(Job {
+                suite,
+                backend,
+                settings,
+            });
         }
     }
     Ok(jobs)
@@ -142,7 +216,8 @@ fn jobs(suites: &[Entry], backends: &[Backend], adapter: &Result<Adapter, String
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.suite.name)?;
-        self.backend.map_or(Ok(()), |backend| write!(f, " on {backend}"))
+        self.backend
+            .map_or(Ok(()), |backend| write!(f, " on {backend}"))
     }
 }
 
@@ -157,7 +232,11 @@ impl fmt::Display for Plan {
                 writeln!(f, "\n{job} is skipped: {reason}")?;
                 continue;
             }
-            writeln!(f, "\n{job}, at most {} s a case", job.settings.time_limit.as_secs())?;
+            writeln!(
+                f,
+                "\n{job}, at most {} s a case",
+                job.settings.time_limit.as_secs()
+            )?;
             for (key, value) in &job.settings.sizes {
                 writeln!(f, "  {key} = {value}")?;
             }
@@ -175,8 +254,14 @@ pub fn listing() -> String {
     let probe = probe::ask(None);
     text += "\nwgpu adapters:\n";
     for adapter in &probe.adapters {
-        let is_default = probe.chosen.as_ref().is_ok_and(|chosen| chosen.label == adapter.label);
-        text += &format!("  {adapter}{}\n", if is_default { ", the default" } else { "" });
+        let is_default = probe
+            .chosen
+            .as_ref()
+            .is_ok_and(|chosen| chosen.label == adapter.label);
+        text += &format!(
+            "  {adapter}{}\n",
+            if is_default { ", the default" } else { "" }
+        );
     }
     if let Err(cause) = &probe.chosen {
         text += &format!("  {cause}\n");

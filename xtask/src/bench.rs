@@ -9,13 +9,29 @@ use crate::{cargo, git};
 pub fn run(args: &[OsString]) -> Result<ExitCode, Box<dyn Error>> {
     let (for_cargo, for_runner) = split(args);
     let mut command = cargo();
-    command.args(["run", "--release", "--package", "firebox-bench"]).args(for_cargo);
-    command.arg("--").args(for_runner).env("FIREBOX_COMMAND", "cargo xtask bench");
-    if let Some(commit) = git(&["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]) {
+    command
+        .args(["run", "--release", "--package", "firebox-bench"])
+        .args(for_cargo);
+    command
+        .arg("--")
+        .args(for_runner)
+        .env("FIREBOX_COMMAND", "cargo xtask bench");
+    if let Some(commit) = git(&[
+        "describe",
+        "--always",
+        "--dirty",
+        "--abbrev=12",
+        "--exclude=*",
+    ]) {
         command.env("FIREBOX_COMMIT", commit);
     }
-    let status = command.status().map_err(|error| format!("cannot start cargo: {error}"))?;
-    Ok(status.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    let status = command
+        .status()
+        .map_err(|error| format!("cannot start cargo: {error}"))?;
+    Ok(status
+        .code()
+        .and_then(|code| u8::try_from(code).ok())
+        .map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
 /// Takes out the flags that choose the runner's features.
@@ -24,7 +40,10 @@ fn split(args: &[OsString]) -> (Vec<&OsString>, Vec<&OsString>) {
     args.iter().partition(|arg| {
         let arg = arg.to_string_lossy();
         let is_value = std::mem::replace(&mut value_follows, arg == "--features");
-        is_value || value_follows || arg == "--no-default-features" || arg.starts_with("--features=")
+        is_value
+            || value_follows
+            || arg == "--no-default-features"
+            || arg.starts_with("--features=")
     })
 }
 
@@ -34,9 +53,20 @@ mod tests {
 
     #[test]
     fn feature_flags_go_to_cargo_and_the_rest_to_the_runner() {
-        let args = ["--suite", "read", "--features", "autotune", "--list", "--no-default-features"].map(OsString::from);
+        let args = [
+            "--suite",
+            "read",
+            "--features",
+            "autotune",
+            "--list",
+            "--no-default-features",
+        ]
+        .map(OsString::from);
         let (for_cargo, for_runner) = split(&args);
-        assert_eq!(for_cargo, ["--features", "autotune", "--no-default-features"]);
+        assert_eq!(
+            for_cargo,
+            ["--features", "autotune", "--no-default-features"]
+        );
         assert_eq!(for_runner, ["--suite", "read", "--list"]);
     }
 }

@@ -65,6 +65,11 @@ pub struct Adapter {
 
 impl fmt::Display for Adapter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.label, if self.software { " (software)" } else { "" })
+        write!(
+            f,
+            "{}{}",
+            self.label,
+            if self.software { " (software)" } else { "" }
+        )
     }
 }

@@ -31,7 +31,10 @@ pub fn ask(device: Option<&str>) -> Probe {
 fn ask_child(device: Option<&str>) -> Result<Probe> {
     let mut command = own_command("probe")?;
     command.args(device.map(|name| format!("--device={name}")));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
     let mut stdout = child.stdout.take().context("the probe has no output")?;
     let (sender, receiver) = crossbeam_channel::bounded(1);
     std::thread::spawn(move || {
@@ -43,7 +46,9 @@ fn ask_child(device: Option<&str>) -> Result<Probe> {
     let status = child.wait()?;
     let text = text.context("the driver did not answer")??;
     let answer = text.lines().last().unwrap_or_default();
-    serde_json::from_str(answer).ok().with_context(|| format!("the driver crashed ({status})"))
+    serde_json::from_str(answer)
+        .ok()
+        .with_context(|| format!("the driver crashed ({status})"))
 }
 
 /// The child's side of [`ask`].
@@ -64,12 +69,21 @@ pub fn serve(device: Option<&str>) -> Result<()> {
 /// The first adapter whose label holds `name`; wgpu lists a card's best graphics API first.
 fn pick<'a>(adapters: &'a [Adapter], name: &str) -> Result<&'a Adapter> {
     let wanted = name.trim().to_lowercase();
-    match adapters.iter().find(|adapter| adapter.label.to_lowercase().contains(&wanted)) {
+    match adapters
+        .iter()
+        .find(|adapter| adapter.label.to_lowercase().contains(&wanted))
+    {
         Some(adapter) => Ok(adapter),
         None if adapters.is_empty() => bail!("no adapter is named `{name}`: wgpu finds none here"),
         None => {
-            let labels: Vec<_> = adapters.iter().map(|adapter| adapter.label.as_str()).collect();
-            bail!("no adapter is named `{name}`; wgpu finds: {}", labels.join("; "))
+            let labels: Vec<_> = adapters
+                .iter()
+                .map(|adapter| adapter.label.as_str())
+                .collect();
+            bail!(
+                "no adapter is named `{name}`; wgpu finds: {}",
+                labels.join("; ")
+            )
         }
     }
 }

@@ -21,7 +21,9 @@ pub fn adapters() -> Vec<Adapter> {
 pub fn open(label: Option<&str>) -> Result<(Device, Adapter)> {
     let mut options = Device::wgpu_options();
     if let Some(label) = label {
-        let found = find().into_iter().find(|found| found.adapter.label == label);
+        let found = find()
+            .into_iter()
+            .find(|found| found.adapter.label == label);
         let found = found.with_context(|| format!("the adapter {label} is gone"))?;
         options = options.graphics_api(found.api).device_kind(found.kind);
     }
@@ -39,8 +41,14 @@ fn find() -> Vec<Found> {
     let adapters = block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     let infos: Vec<_> = adapters.iter().map(wgpu::Adapter::get_info).collect();
     let locate = |(position, info): (usize, &wgpu::AdapterInfo)| {
-        let earlier = || infos[..position].iter().filter(|other| other.backend == info.backend);
-        let index = earlier().filter(|other| other.device_type == info.device_type).count();
+        let earlier = || {
+            infos[..position]
+                .iter()
+                .filter(|other| other.backend == info.backend)
+        };
+        let index = earlier()
+            .filter(|other| other.device_type == info.device_type)
+            .count();
         let twins = earlier().filter(|other| other.name == info.name).count();
         let kind = match info.device_type {
             wgpu::DeviceType::DiscreteGpu => DeviceKind::DiscreteGpu(index),
@@ -56,7 +64,11 @@ fn find() -> Vec<Found> {
             wgpu::Backend::Gl => WgpuBackend::Gl,
             _ => return None,
         };
-        Some(Found { adapter: describe(info, twins), api, kind })
+        Some(Found {
+            adapter: describe(info, twins),
+            api,
+            kind,
+        })
     };
     infos.iter().enumerate().filter_map(locate).collect()
 }
@@ -66,6 +78,13 @@ fn describe(info: &wgpu::AdapterInfo, earlier_twins: usize) -> Adapter {
     if earlier_twins > 0 {
         label += &format!(" #{}", earlier_twins + 1);
     }
-    let driver = format!("{} {}", info.backend, info.driver_info).trim().to_owned();
-    Adapter { name: info.name.clone(), label, driver, software: info.device_type == wgpu::DeviceType::Cpu }
+    let driver = format!("{} {}", info.backend, info.driver_info)
+        .trim()
+        .to_owned();
+    Adapter {
+        name: info.name.clone(),
+        label,
+        driver,
+        software: info.device_type == wgpu::DeviceType::Cpu,
+    }
 }

@@ -30,9 +30,13 @@ impl ConfigFile {
         let cannot_read = || format!("cannot read the config {}", path.display());
         let size = std::fs::metadata(path).with_context(cannot_read)?.len();
         if size > MOST_BYTES {
-            bail!("{} has {size} bytes, and a config at most {MOST_BYTES}", path.display());
+            bail!(
+                "{} has {size} bytes, and a config at most {MOST_BYTES}",
+                path.display()
+            );
         }
-        let text = decode(&std::fs::read(path).with_context(cannot_read)?).with_context(cannot_read)?;
+        let text =
+            decode(&std::fs::read(path).with_context(cannot_read)?).with_context(cannot_read)?;
         Self::parse(path, &text, suites)
     }
 
@@ -40,7 +44,10 @@ impl ConfigFile {
         let invalid = || format!("{} is not valid TOML", path.display());
         let table: Table = text.parse().with_context(invalid)?;
         let spans = DeTable::parse(text).with_context(invalid)?.into_inner();
-        let mut config = Self { path: path.to_owned(), ..Self::default() };
+        let mut config = Self {
+            path: path.to_owned(),
+            ..Self::default()
+        };
         for (key, value) in table {
             let line = |below: &[&str]| line_of(text, &spans, &[&[key.as_str()], below].concat());
             config
@@ -63,7 +70,12 @@ impl ConfigFile {
         let key = match plain(key).as_str() {
             "suite" => "suites",
             "backend" => "backends",
-            _ => choose("key", key, CHOICES.into_iter().chain(suite_names()), |name| name)?,
+            _ => choose(
+                "key",
+                key,
+                CHOICES.into_iter().chain(suite_names()),
+                |name| name,
+            )?,
         };
         match (key, value) {
             ("profile", Value::String(name)) => self.profile = Some(Profile::named(&name)?),
@@ -73,8 +85,15 @@ impl ConfigFile {
             ("backends", value) => self.backends = names(key, value, Backend::named)?,
             (suite, Value::Table(table)) => {
                 for setting in flatten(suite, table, &|path| Origin::User { line: line(path) }) {
-                    if self.settings.iter().any(|other| other.sets_the_same_as(&setting)) {
-                        bail!("[{suite}] sets `{}` twice, in two spellings; keep one", setting.key);
+                    if self
+                        .settings
+                        .iter()
+                        .any(|other| other.sets_the_same_as(&setting))
+                    {
+                        bail!(
+                            "[{suite}] sets `{}` twice, in two spellings; keep one",
+                            setting.key
+                        );
                     }
                     self.settings.push(setting);
                 }
@@ -93,9 +112,10 @@ fn names<T>(key: &str, value: Value, resolve: impl Fn(&str) -> Result<T>) -> Res
         Value::Array(items) if items.is_empty() && key != "skip" => {
             bail!("`{key}` is empty; name one, or remove the key to get them all")
         }
-        Value::Array(items) => {
-            items.iter().map(|item| resolve(item.as_str().ok_or_else(|| wrong(item))?)).collect()
-        }
+        Value::Array(items) => items
+            .iter()
+            .map(|item| resolve(item.as_str().ok_or_else(|| wrong(item))?))
+            .collect(),
         other => Err(wrong(other)),
     }
 }

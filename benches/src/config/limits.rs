@@ -25,7 +25,10 @@ impl Limits {
     pub fn require(&mut self, key: &str, holds: bool, advice: impl Into<String>) -> &mut Self {
         if !holds && self.problem.is_none() {
             let message = format!("`{key}` {}", advice.into());
-            self.problem = Some(Problem { key: Some(key.to_owned()), message });
+            self.problem = Some(Problem {
+                key: Some(key.to_owned()),
+                message,
+            });
         }
         self
     }
@@ -37,7 +40,12 @@ impl Limits {
     }
 
     /// A list of 1 to 64 different whole numbers within `range`.
-    pub fn counts(&mut self, key: &str, values: &[usize], range: RangeInclusive<usize>) -> &mut Self {
+    pub fn counts(
+        &mut self,
+        key: &str,
+        values: &[usize],
+        range: RangeInclusive<usize>,
+    ) -> &mut Self {
         let advice = format!("has {} values; give 1 to 64", values.len());
         self.require(key, (1..=64).contains(&values.len()), advice);
         for (position, value) in values.iter().enumerate().take(64) {
@@ -66,7 +74,9 @@ impl Limits {
     }
 
     fn bytes(&mut self, key: &str, factors: &[usize], most: u128, of: &str) -> &mut Self {
-        let bytes = factors.iter().fold(1u128, |bytes, &factor| bytes.saturating_mul(factor as u128));
+        let bytes = factors
+            .iter()
+            .fold(1u128, |bytes, &factor| bytes.saturating_mul(factor as u128));
         let advice = format!(
             "and the sizes beside it need {} GiB of {of}; choose sizes within the limit of {} GiB",
             bytes.div_ceil(GIB),

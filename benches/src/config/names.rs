@@ -15,7 +15,10 @@ pub fn choose<T>(
     name: impl Fn(&T) -> &str,
 ) -> Result<T> {
     let mut options: Vec<T> = options.into_iter().collect();
-    if let Some(found) = options.iter().position(|option| plain(name(option)) == plain(typed)) {
+    if let Some(found) = options
+        .iter()
+        .position(|option| plain(name(option)) == plain(typed))
+    {
         return Ok(options.swap_remove(found));
     }
     let names: Vec<&str> = options.iter().map(name).collect();
@@ -25,7 +28,9 @@ pub fn choose<T>(
 /// Says that `typed` is none of `known`.
 pub fn unknown(what: &str, typed: &str, known: &[&str]) -> String {
     let likeness = |name: &str| strsim::jaro_winkler(&plain(name), &plain(typed));
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let hint = match nearest {
         Some(name) if likeness(name) > 0.75 => format!("did you mean `{name}`? The choices are"),
         _ => "the choices are".to_owned(),

@@ -17,7 +17,12 @@ const TIME_LIMIT: &str = "time_limit_seconds";
 const EXPECTED: &str = "expected_seconds";
 const MOST_SECONDS: i64 = 7 * 24 * 3600;
 const SOFTWARE: &str = "software";
-const SCOPES: [&str; 4] = [Backend::Ndarray.name(), Backend::Flex.name(), Backend::Wgpu.name(), SOFTWARE];
+const SCOPES: [&str; 4] = [
+    Backend::Ndarray.name(),
+    Backend::Flex.name(),
+    Backend::Wgpu.name(),
+    SOFTWARE,
+];
 
 /// A built-in set of sizes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,10 +68,23 @@ impl Variant {
     /// Every variant that `suite` can meet on some machine.
     pub fn all_of(suite: &Entry) -> Vec<Self> {
         if !suite.on_backends {
-            return vec![Self { backend: None, software: false }];
+            return vec![Self {
+                backend: None,
+                software: false,
+            }];
         }
-        let hardware = Backend::ALL.map(|backend| Self { backend: Some(backend), software: false });
-        [&hardware[..], &[Self { backend: Some(Backend::Wgpu), software: true }]].concat()
+        let hardware = Backend::ALL.map(|backend| Self {
+            backend: Some(backend),
+            software: false,
+        });
+        [
+            &hardware[..],
+            &[Self {
+                backend: Some(Backend::Wgpu),
+                software: true,
+            }],
+        ]
+        .concat()
     }
 }
 
@@ -112,12 +130,21 @@ impl Setting {
     /// take it hours.
     fn rank(&self) -> [bool; 4] {
         let for_software = self.scope.as_deref() == Some(SOFTWARE);
-        [for_software, self.line().is_some(), self.scope.is_some(), self.origin != Origin::EveryProfile]
+        [
+            for_software,
+            self.line().is_some(),
+            self.scope.is_some(),
+            self.origin != Origin::EveryProfile,
+        ]
     }
 }
 
 /// The keys of a suite's table and of its tables for backends. `origin` takes a key's path.
-pub(super) fn flatten(suite: &str, table: Table, origin: &dyn Fn(&[&str]) -> Origin) -> Vec<Setting> {
+pub(super) fn flatten(
+    suite: &str,
+    table: Table,
+    origin: &dyn Fn(&[&str]) -> Origin,
+) -> Vec<Setting> {
     let setting = |path: &[&str], value| Setting {
         suite: suite.to_owned(),
         scope: (path.len() == 2).then(|| plain(path[0])),
@@ -129,7 +156,11 @@ pub(super) fn flatten(suite: &str, table: Table, origin: &dyn Fn(&[&str]) -> Ori
     for (key, value) in table {
         match value {
             Value::Table(scoped) if SCOPES.contains(&plain(&key).as_str()) => {
-                settings.extend(scoped.into_iter().map(|(inner, value)| setting(&[&key, &inner], value)));
+                settings.extend(
+                    scoped
+                        .into_iter()
+                        .map(|(inner, value)| setting(&[&key, &inner], value)),
+                );
             }
             value => settings.push(setting(&[&key], value)),
         }
@@ -142,9 +173,12 @@ fn tidy(value: Value) -> Value {
     match value {
         Value::Float(x) if x.fract() == 0.0 && x.abs() < 2f64.powi(53) => Value::Integer(x as i64),
         Value::Array(items) => Value::Array(items.into_iter().map(tidy).collect()),
-        Value::Table(table) => {
-            Value::Table(table.into_iter().map(|(key, value)| (plain(&key), tidy(value))).collect())
-        }
+        Value::Table(table) => Value::Table(
+            table
+                .into_iter()
+                .map(|(key, value)| (plain(&key), tidy(value)))
+                .collect(),
+        ),
         other => other,
     }
 }
@@ -153,7 +187,9 @@ fn tidy(value: Value) -> Value {
 fn overlay(table: &mut Table, key: &str, value: &Value) {
     match (table.get_mut(key), value) {
         (Some(Value::Table(below)), Value::Table(above)) => {
-            above.iter().for_each(|(key, value)| overlay(below, key, value));
+            above
+                .iter()
+                .for_each(|(key, value)| overlay(below, key, value));
         }
         _ => drop(table.insert(key.to_owned(), value.clone())),
     }
@@ -183,23 +219,47 @@ pub struct Settings {
 
 impl Settings {
     /// Layers `config` over `profile`, and checks all of it, whichever suites will run.
-    pub fn new(profile: Profile, built_in: &[&str], config: ConfigFile, suites: &[Entry]) -> Result<Self> {
-        let mut settings = Self { profile, all: config.settings, listed: Vec::new(), config: config.path };
+    pub fn new(
+        profile: Profile,
+        built_in: &[&str],
+        config: ConfigFile,
+        suites: &[Entry],
+    ) -> Result<Self> {
+        let mut settings = Self {
+            profile,
+            all: config.settings,
+            listed: Vec::new(),
+            config: config.path,
+        };
         for text in built_in {
-            settings.add_built_in(text).context("a built-in profile is broken")?;
+            settings
+                .add_built_in(text)
+                .context("a built-in profile is broken")?;
         }
-        settings.all.sort_by_key(|setting| (setting.rank(), setting.line()));
+        settings
+            .all
+            .sort_by_key(|setting| (setting.rank(), setting.line()));
         for suite in suites {
-            let configured = |setting: &Setting| setting.suite == suite.name && setting.line().is_some();
+            let configured =
+                |setting: &Setting| setting.suite == suite.name && setting.line().is_some();
             if settings.all.iter().any(configured) {
                 for variant in Variant::all_of(suite) {
                     settings.of(suite, variant)?;
                 }
             }
             let misplaced = |setting: &&Setting| configured(setting) && setting.scope.is_some();
-            if let Some(setting) = settings.all.iter().find(misplaced).filter(|_| !suite.on_backends) {
+            if let Some(setting) = settings
+                .all
+                .iter()
+                .find(misplaced)
+                .filter(|_| !suite.on_backends)
+            {
                 let name = suite.name;
-                bail!("{}: {name} uses no backend; put `{}` under [{name}]", settings.place(setting), setting.key);
+                bail!(
+                    "{}: {name} uses no backend; put `{}` under [{name}]",
+                    settings.place(setting),
+                    setting.key
+                );
             }
         }
         Ok(settings)
@@ -207,10 +267,13 @@ impl Settings {
 
     fn add_built_in(&mut self, text: &str) -> Result<()> {
         for (profile, suites) in text.parse::<Table>()? {
-            let profile = (profile != "all").then(|| Profile::named(&profile)).transpose()?;
+            let profile = (profile != "all")
+                .then(|| Profile::named(&profile))
+                .transpose()?;
             let origin = profile.map_or(Origin::EveryProfile, Origin::Profile);
             for (suite, table) in suites.try_into::<Table>()? {
-                self.all.extend(flatten(&suite, table.try_into()?, &|_| origin));
+                self.all
+                    .extend(flatten(&suite, table.try_into()?, &|_| origin));
                 self.listed.extend(profile.map(|profile| (profile, suite)));
             }
         }
@@ -225,7 +288,10 @@ impl Settings {
     /// A suite that the profile leaves out takes the sizes of the next larger one.
     fn sizes_profile(&self, suite: &Entry) -> Option<Profile> {
         let listing = self.listed.iter().filter(|(_, name)| name == suite.name);
-        listing.map(|&(profile, _)| profile).filter(|&profile| profile >= self.profile).min()
+        listing
+            .map(|&(profile, _)| profile)
+            .filter(|&profile| profile >= self.profile)
+            .min()
     }
 
     /// The settings of `suite` on `variant`, within its limits.
@@ -244,17 +310,27 @@ impl Settings {
             Some(setting) => format!("{}, at `{}`", self.place(setting), setting.key),
             None => format!("the {} profile", profile.name()),
         };
-        bail!("{place}: in [{}], {}", suite.name, with_suggestion(&problem.message))
+        bail!(
+            "{place}: in [{}], {}",
+            suite.name,
+            with_suggestion(&problem.message)
+        )
     }
 
     fn place(&self, setting: &Setting) -> String {
-        format!("{}, line {}", self.config.display(), setting.line().unwrap_or_default())
+        format!(
+            "{}, line {}",
+            self.config.display(),
+            setting.line().unwrap_or_default()
+        )
     }
 }
 
 fn resolve(suite: &Entry, profile: Profile, layers: &[&Setting]) -> Result<JobSettings, Problem> {
     let mut sizes = Table::new();
-    layers.iter().for_each(|setting| overlay(&mut sizes, &setting.key, &setting.value));
+    layers
+        .iter()
+        .for_each(|setting| overlay(&mut sizes, &setting.key, &setting.value));
     let wrong = |key: &str, value: Value, advice: &str| Problem {
         key: Some(key.to_owned()),
         message: format!("`{key}` is {value}; {advice}"),
@@ -263,28 +339,59 @@ fn resolve(suite: &Entry, profile: Profile, layers: &[&Setting]) -> Result<JobSe
         None | Some(Value::Boolean(false)) => None,
         Some(Value::Boolean(true)) => Some("the config skips it".to_owned()),
         Some(Value::String(reason)) => Some(reason),
-        Some(other) => return Err(wrong(SKIP, other, "write true, false or a reason in quotes")),
+        Some(other) => {
+            return Err(wrong(
+                SKIP,
+                other,
+                "write true, false or a reason in quotes",
+            ));
+        }
     };
     let mut seconds = |key, default| match sizes.remove(key) {
         None => Ok(default),
         Some(Value::Integer(seconds @ 1..=MOST_SECONDS)) => Ok(Duration::from_secs(seconds as u64)),
-        Some(other) => Err(wrong(key, other, &format!("use a whole number from 1 to {MOST_SECONDS}"))),
+        Some(other) => Err(wrong(
+            key,
+            other,
+            &format!("use a whole number from 1 to {MOST_SECONDS}"),
+        )),
     };
     let time_limit = seconds(TIME_LIMIT, profile.time_limit())?;
     let expected = seconds(EXPECTED, Duration::from_secs(2))?;
     (suite.check)(&sizes)?;
-    Ok(JobSettings { sizes, time_limit, expected, skip })
+    Ok(JobSettings {
+        sizes,
+        time_limit,
+        expected,
+        skip,
+    })
 }
 
 /// The user's key to blame: the one that the problem names, else one without which it goes away.
-fn culprit<'a>(suite: &Entry, profile: Profile, layers: &[&'a Setting], problem: &Problem) -> Option<&'a Setting> {
-    let users = || layers.iter().copied().filter(|setting| setting.line().is_some());
+fn culprit<'a>(
+    suite: &Entry,
+    profile: Profile,
+    layers: &[&'a Setting],
+    problem: &Problem,
+) -> Option<&'a Setting> {
+    let users = || {
+        layers
+            .iter()
+            .copied()
+            .filter(|setting| setting.line().is_some())
+    };
     let causes_it = |suspect: &&Setting| {
-        let others: Vec<_> = layers.iter().copied().filter(|other| !std::ptr::eq(*other, *suspect)).collect();
+        let others: Vec<_> = layers
+            .iter()
+            .copied()
+            .filter(|other| !std::ptr::eq(*other, *suspect))
+            .collect();
         !matches!(resolve(suite, profile, &others), Err(other) if other.message == problem.message)
     };
     let named = users().rfind(|setting| Some(&setting.key) == problem.key.as_ref());
-    named.or_else(|| users().find(causes_it)).or_else(|| users().next())
+    named
+        .or_else(|| users().find(causes_it))
+        .or_else(|| users().next())
 }
 
 /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`" with the nearest of those.
@@ -296,7 +403,11 @@ fn with_suggestion(message: &str) -> String {
             known.extend(SCOPES);
             unknown("key", typed, &known)
         }
-        (Some("unknown variant "), Some(typed)) => unknown("value", typed, &quoted.collect::<Vec<_>>()),
-        _ => message.replace("usize", "a whole number from 0 up").replace("f64", "a number"),
+        (Some("unknown variant "), Some(typed)) => {
+            unknown("value", typed, &quoted.collect::<Vec<_>>())
+        }
+        _ => message
+            .replace("usize", "a whole number from 0 up")
+            .replace("f64", "a number"),
     }
 }

@@ -36,7 +36,9 @@ impl Suite for SomeSuite {
     const ON_BACKENDS: bool = true;
 
     fn limit(&self, limits: &mut Limits) {
-        limits.counts("sizes", &self.sizes, 1..=1 << 30).number("rate", self.rate, 0.0..=1.0);
+        limits
+            .counts("sizes", &self.sizes, 1..=1 << 30)
+            .number("rate", self.rate, 0.0..=1.0);
         limits.count("run_count", self.run_count, 1..=1000);
         limits.memory("sizes", &[self.sizes.iter().sum(), self.run_count]);
     }
@@ -55,50 +57,84 @@ fn settings(profile: Profile, config: impl AsRef<[u8]>) -> anyhow::Result<Settin
 /// On ndarray, flex, a GPU and a software adapter.
 fn resolved(profile: Profile, config: impl AsRef<[u8]>) -> Vec<JobSettings> {
     let (settings, suite) = (settings(profile, config).unwrap(), Entry::of::<SomeSuite>());
-    Variant::all_of(&suite).into_iter().map(|variant| settings.of(&suite, variant).unwrap()).collect()
+    Variant::all_of(&suite)
+        .into_iter()
+        .map(|variant| settings.of(&suite, variant).unwrap())
+        .collect()
 }
 
 fn run_counts(profile: Profile, config: &str) -> Vec<i64> {
-    resolved(profile, config).iter().map(|job| job.sizes["run_count"].as_integer().unwrap()).collect()
+    resolved(profile, config)
+        .iter()
+        .map(|job| job.sizes["run_count"].as_integer().unwrap())
+        .collect()
 }
 
 #[test]
 fn a_config_needs_only_the_keys_that_differ() {
     assert_eq!(run_counts(Profile::Smoke, ""), [1, 1, 1, 1]);
     assert_eq!(run_counts(Profile::Full, ""), [20, 50, 50, 3]);
-    assert_eq!(run_counts(Profile::Full, "some-suite.run_count = 7"), [7, 7, 7, 3]);
-    assert_eq!(run_counts(Profile::Full, "some-suite.flex.run_count = 7"), [20, 7, 50, 3]);
-    assert_eq!(run_counts(Profile::Full, "some-suite.software.run_count = 7"), [20, 50, 50, 7]);
+    assert_eq!(
+        run_counts(Profile::Full, "some-suite.run_count = 7"),
+        [7, 7, 7, 3]
+    );
+    assert_eq!(
+        run_counts(Profile::Full, "some-suite.flex.run_count = 7"),
+        [20, 7, 50, 3]
+    );
+    assert_eq!(
+        run_counts(Profile::Full, "some-suite.software.run_count = 7"),
+        [20, 50, 50, 7]
+    );
 }
 
 #[test]
 fn a_suite_that_a_profile_leaves_out_takes_the_next_larger_sizes() {
-    assert!(!settings(Profile::Default, "").unwrap().includes(&Entry::of::<SomeSuite>()));
-    assert_eq!(run_counts(Profile::Default, ""), run_counts(Profile::Full, ""));
+    assert!(
+        !settings(Profile::Default, "")
+            .unwrap()
+            .includes(&Entry::of::<SomeSuite>())
+    );
+    assert_eq!(
+        run_counts(Profile::Default, ""),
+        run_counts(Profile::Full, "")
+    );
 }
 
 #[test]
 fn a_config_as_people_save_it_gives_the_same_plan() {
     let clean = "[some-suite]\nrate = 1.0\nrun_count = 100\n[some-suite.wgpu]\nsizes = [4]\n";
-    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{FEFF}{clean}").encode_utf16().flat_map(unit).collect();
+    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+        format!("\u{FEFF}{clean}")
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
+    };
     let variants: [Vec<u8>; 7] = [
         format!("\u{FEFF}{clean}").into(),
         clean.replace('\n', "\r\n").into(),
         clean.to_uppercase().into(),
         clean.replace("1.0", "1").replace("100", "1e2").into(),
-        clean.replace("some-suite", "some_suite").replace("run_count", "run-count").into(),
+        clean
+            .replace("some-suite", "some_suite")
+            .replace("run_count", "run-count")
+            .into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
     ];
     for variant in variants {
-        assert_eq!(resolved(Profile::Full, variant), resolved(Profile::Full, clean));
+        assert_eq!(
+            resolved(Profile::Full, variant),
+            resolved(Profile::Full, clean)
+        );
     }
 }
 
 #[test]
 fn choices_take_any_case_and_a_lone_name() {
     let text = "Profile = 'FULL'\nbackends = ['WGPU', 'Flex']\nsuite = 'Some_Suite'";
-    let config = ConfigFile::parse(Path::new("my.toml"), text, &[Entry::of::<SomeSuite>()]).unwrap();
+    let config =
+        ConfigFile::parse(Path::new("my.toml"), text, &[Entry::of::<SomeSuite>()]).unwrap();
     assert_eq!(config.profile, Some(Profile::Full));
     assert_eq!(config.backends, [Backend::Wgpu, Backend::Flex]);
     assert_eq!(config.suites, ["some-suite"]);
@@ -107,13 +143,29 @@ fn choices_take_any_case_and_a_lone_name() {
 #[test]
 fn a_mistake_gets_its_line_and_a_suggestion() {
     for (config, line, advice) in [
-        ("[some-suite]\nrate = 1\nrun_cuont = 2", 3, "did you mean `run_count`?"),
+        (
+            "[some-suite]\nrate = 1\nrun_cuont = 2",
+            3,
+            "did you mean `run_count`?",
+        ),
         ("\n[some-siute]\nrate = 1", 2, "did you mean `some-suite`?"),
-        ("[some-suite]\n[some-suite.wgup]\nrate = 1", 2, "did you mean `wgpu`?"),
+        (
+            "[some-suite]\n[some-suite.wgup]\nrate = 1",
+            2,
+            "did you mean `wgpu`?",
+        ),
         ("\n\nbackends = ['flx']", 3, "did you mean `flex`?"),
         ("[some-suite]\nrate = 1\nrun_count = 0", 3, "use 1 to 1000"),
-        ("[some-suite]\nrate = 1\nrun_count = -1\nsizes = [3]", 3, "a whole number"),
-        ("[some-suite]\nrate = 1\n[some-suite.software]\nrun_count = 'x'", 4, "a whole number"),
+        (
+            "[some-suite]\nrate = 1\nrun_count = -1\nsizes = [3]",
+            3,
+            "a whole number",
+        ),
+        (
+            "[some-suite]\nrate = 1\n[some-suite.software]\nrun_count = 'x'",
+            4,
+            "a whole number",
+        ),
         ("[some-suite]\nrate = nan", 2, "use 0 to 1"),
         ("[some-suite]\nsizes = []", 2, "give 1 to 64"),
         ("[some-suite]\nsizes = [2, 2]", 2, "twice"),
@@ -125,7 +177,10 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
         ("\n[some-suite", 2, "not valid TOML"),
     ] {
         let message = format!("{:#}", settings(Profile::Full, config).unwrap_err());
-        assert!(message.contains(&format!("line {line}")) && message.contains(advice), "{config}\n{message}");
+        assert!(
+            message.contains(&format!("line {line}")) && message.contains(advice),
+            "{config}\n{message}"
+        );
     }
 }
 
@@ -133,9 +188,19 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
 fn every_built_in_profile_is_within_the_limits_on_every_device() {
     let suites = crate::suites::all();
     for profile in Profile::ALL {
-        let settings = Settings::new(profile, crate::suites::PROFILES, ConfigFile::default(), &suites).unwrap();
+        let settings = Settings::new(
+            profile,
+            crate::suites::PROFILES,
+            ConfigFile::default(),
+            &suites,
+        )
+        .unwrap();
         for suite in &suites {
-            assert!(profile != Profile::Full || settings.includes(suite), "{}", suite.name);
+            assert!(
+                profile != Profile::Full || settings.includes(suite),
+                "{}",
+                suite.name
+            );
             for variant in Variant::all_of(suite) {
                 settings.of(suite, variant).unwrap();
             }

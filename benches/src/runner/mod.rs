@@ -40,9 +40,16 @@ fn measure(
 ) -> Result<Results> {
     let expected: Vec<_> = plan.jobs.iter().map(|job| job.settings.expected).collect();
     let (progress, results) = (Progress::new(&expected), provenance::empty_results(plan));
-    let mut supervisor = Supervisor { plan, out, worker, interrupted, progress, results };
+    let mut supervisor = Supervisor {
+        plan,
+        out,
+        worker,
+        interrupted,
+        progress,
+        results,
+    };
     let outcome = supervisor.run();
-    supervisor.results.write_reports(out.path())?;
+    supervisor.results.write(out.path().join("results.json"))?;
     outcome.map(|()| supervisor.results)
 }
 
@@ -59,7 +66,8 @@ fn verdict(results: &Results) -> Result<()> {
 
 /// This program in another role.
 pub fn own_command(role: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe().context("cannot find the runner's own file")?);
+    let mut command =
+        Command::new(std::env::current_exe().context("cannot find the runner's own file")?);
     command.args(["--role", role]);
     Ok(command)
 }

@@ -33,7 +33,10 @@ impl OutFolder {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             bail!("another run is writing there");
         }
-        let folder = Self { path: path.to_owned(), _lock: lock };
+        let folder = Self {
+            path: path.to_owned(),
+            _lock: lock,
+        };
         folder.fresh_scratch()?;
         Ok(folder)
     }

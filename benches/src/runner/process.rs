@@ -29,17 +29,30 @@ pub enum Heard {
 impl WorkerProcess {
     pub fn start(mut command: Command, order: &Order) -> Result<Self> {
         let errors = order.scratch.join("stderr");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(std::fs::File::create(&errors)?);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(std::fs::File::create(&errors)?);
         // A backtrace would bury the message that a failed row quotes.
-        let mut child = command.env("RUST_BACKTRACE", "0").spawn().context("cannot start a worker")?;
+        let mut child = command
+            .env("RUST_BACKTRACE", "0")
+            .spawn()
+            .context("cannot start a worker")?;
         let input = child.stdin.take().context("the worker has no input")?;
         let output = BufReader::new(child.stdout.take().context("the worker has no output")?);
         let (sender, events) = crossbeam_channel::unbounded();
         std::thread::spawn(move || {
             let lines = output.split(b'\n').map_while(Result::ok);
-            lines.filter_map(|line| Event::in_line(&String::from_utf8_lossy(&line))).try_for_each(|event| sender.send(event))
+            lines
+                .filter_map(|line| Event::in_line(&String::from_utf8_lossy(&line)))
+                .try_for_each(|event| sender.send(event))
         });
-        let mut worker = Self { child, input, events, errors };
+        let mut worker = Self {
+            child,
+            input,
+            events,
+            errors,
+        };
         worker.say(&serde_json::to_string(order)?);
         Ok(worker)
     }
@@ -63,12 +76,20 @@ impl WorkerProcess {
     }
 
     fn cause_of_death(&mut self) -> String {
-        let status = self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
         let errors = std::fs::read(&self.errors).unwrap_or_default();
         let errors = String::from_utf8_lossy(&errors);
-        let lines: Vec<&str> = errors.lines().filter(|line| !line.is_empty() && !line.starts_with("note:")).collect();
+        let lines: Vec<&str> = errors
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with("note:"))
+            .collect();
         let last_words = lines[lines.len().saturating_sub(2)..].join(" ");
-        format!("the process crashed ({status}) {last_words}").trim_end().to_owned()
+        format!("the process crashed ({status}) {last_words}")
+            .trim_end()
+            .to_owned()
     }
 }
 

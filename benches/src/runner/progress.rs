@@ -29,15 +29,33 @@ impl Progress {
         let bars = MultiProgress::new();
         let add = |length| bars.add(ProgressBar::new(length).with_style(style()));
         let (run, case) = (add(expected.iter().copied().map(steps).sum()), add(0));
-        let job = JobProgress { name: String::new(), began: Instant::now(), first_step: 0, steps: 0 };
-        Self { bars, run, case, job, jobs_begun: 0, jobs: expected.len() }
+        let job = JobProgress {
+            name: String::new(),
+            began: Instant::now(),
+            first_step: 0,
+            steps: 0,
+        };
+        Self {
+            bars,
+            run,
+            case,
+            job,
+            jobs_begun: 0,
+            jobs: expected.len(),
+        }
     }
 
     pub fn begin_job(&mut self, name: String, expected: Duration) {
         self.jobs_begun += 1;
-        self.run.set_message(format!("{}/{} {name}", self.jobs_begun, self.jobs));
+        self.run
+            .set_message(format!("{}/{} {name}", self.jobs_begun, self.jobs));
         let first_step = self.job.first_step + self.job.steps;
-        self.job = JobProgress { name, began: Instant::now(), first_step, steps: steps(expected) };
+        self.job = JobProgress {
+            name,
+            began: Instant::now(),
+            first_step,
+            steps: steps(expected),
+        };
     }
 
     pub fn begin_case(&self, name: &str) {
@@ -65,7 +83,10 @@ impl Progress {
     pub fn end_job(&self) {
         self.run.set_position(self.job.first_step + self.job.steps);
         let seconds = self.job.began.elapsed().as_secs_f64();
-        self.say(&format!("[{}/{}] {} in {seconds:.1} s", self.jobs_begun, self.jobs, self.job.name));
+        self.say(&format!(
+            "[{}/{}] {} in {seconds:.1} s",
+            self.jobs_begun, self.jobs, self.job.name
+        ));
     }
 
     /// Prints a line above the bars.

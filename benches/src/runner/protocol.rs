@@ -75,7 +75,8 @@ impl Link {
     pub fn open() -> Result<(Self, Order)> {
         let mut line = String::new();
         std::io::stdin().read_line(&mut line)?;
-        let order = serde_json::from_str(&line).context("a worker needs its order on standard input")?;
+        let order =
+            serde_json::from_str(&line).context("a worker needs its order on standard input")?;
         let (sender, go_on) = crossbeam_channel::bounded(1);
         std::thread::spawn(move || {
             for _ in std::io::stdin().lines().map_while(Result::ok) {
@@ -83,7 +84,13 @@ impl Link {
             }
             std::process::exit(1);
         });
-        Ok((Self { go_on, last_progress: Cell::new(Instant::now()) }, order))
+        Ok((
+            Self {
+                go_on,
+                last_progress: Cell::new(Instant::now()),
+            },
+            order,
+        ))
     }
 
     pub fn progress(&self, done: usize, total: usize) {
@@ -107,7 +114,9 @@ impl Link {
 /// A worker that cannot be heard has no reason to go on.
 pub fn send(event: &Event) {
     let json = serde_json::to_string(event).map_err(std::io::Error::from);
-    if let Err(error) = json.and_then(|json| std::io::stdout().write_all(format!("{MARK}{json}\n").as_bytes())) {
+    if let Err(error) =
+        json.and_then(|json| std::io::stdout().write_all(format!("{MARK}{json}\n").as_bytes()))
+    {
         eprintln!("cannot report to the runner: {error}");
         std::process::exit(1);
     }

@@ -40,8 +40,9 @@ impl Supervisor<'_> {
     pub fn run(&mut self) -> Result<()> {
         self.results.complete = false;
         for job in &self.plan.jobs {
-            self.results.write_reports(self.out.path())?;
-            self.progress.begin_job(job.to_string(), job.settings.expected);
+            self.results.write(self.out.path().join("results.json"))?;
+            self.progress
+                .begin_job(job.to_string(), job.settings.expected);
             self.run_job(job)?;
             self.progress.end_job();
         }
@@ -70,14 +71,19 @@ impl Supervisor<'_> {
             let heard = worker.listen(TICK);
             // Ctrl-C reaches the worker too, and its death is then no failure of the case.
             if self.interrupted.load(Ordering::SeqCst) {
-                bail!("interrupted; {} holds what was measured", self.out.path().display());
+                bail!(
+                    "interrupted; {} holds what was measured",
+                    self.out.path().display()
+                );
             }
             match heard {
                 Heard::Event(Event::CaseBegan(name)) => {
                     self.progress.begin_case(&name);
                     (case, began) = (Some(name), Instant::now());
                 }
-                Heard::Event(Event::Advanced { done, total }) => self.progress.advance_case(done, total),
+                Heard::Event(Event::Advanced { done, total }) => {
+                    self.progress.advance_case(done, total)
+                }
                 Heard::Event(Event::Measured(measurement)) => self.record(*measurement),
                 Heard::Event(Event::Judged(target)) => self.results.targets.push(*target),
                 Heard::Event(Event::Found(finding)) => self.results.findings.push(finding),
@@ -95,19 +101,30 @@ impl Supervisor<'_> {
                 Heard::Nothing => {}
             }
             if began.elapsed() > time_limit {
-                break format!("not done after {} s; time_limit_seconds sets that limit", time_limit.as_secs());
+                break format!(
+                    "not done after {} s; time_limit_seconds sets that limit",
+                    time_limit.as_secs()
+                );
             }
             self.progress.tick();
         };
         // What fails outside a case would fail again.
-        let remaining = if case.is_some() { Remaining::Some } else { Remaining::None };
+        let remaining = if case.is_some() {
+            Remaining::Some
+        } else {
+            Remaining::None
+        };
         self.end_case(order, case, Some(cause));
         Ok(remaining)
     }
 
     fn end_case(&mut self, order: &mut Order, case: Option<String>, failure: Option<String>) {
         if let Some(reason) = failure {
-            self.record(order.row(case.as_deref().unwrap_or(WHOLE_SUITE), SUBJECT).failed(METRIC, reason));
+            self.record(
+                order
+                    .row(case.as_deref().unwrap_or(WHOLE_SUITE), SUBJECT)
+                    .failed(METRIC, reason),
+            );
         }
         order.finished_cases.extend(case);
     }
@@ -115,7 +132,8 @@ impl Supervisor<'_> {
     fn record(&mut self, measurement: Measurement) {
         if measurement.status == Status::Failed {
             let reason = measurement.reason.as_deref().unwrap_or_default();
-            self.progress.say(&format!("FAILED {}: {reason}", measurement.id()));
+            self.progress
+                .say(&format!("FAILED {}: {reason}", measurement.id()));
         }
         self.results.measurements.push(measurement);
     }

@@ -1,6 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use firebox_report::{Status, Unit};
 use serde::Deserialize;
 
@@ -45,7 +46,11 @@ impl Suite for Trouble {
                 }
                 let saved = Results::read(&self.results)?;
                 anyhow::ensure!(!saved.complete);
-                case.record(case.row("firebox").value("rows saved", Unit::Count, saved.measurements.len() as f64));
+                case.record(case.row("firebox").value(
+                    "rows saved",
+                    Unit::Count,
+                    saved.measurements.len() as f64,
+                ));
                 Ok(())
             });
         }
@@ -56,37 +61,75 @@ impl Suite for Trouble {
 /// This test binary as a worker: each test that measures starts by serving if it is one.
 fn worker() -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    let test = std::thread::current().name().context("a test's thread has its name")?.to_owned();
-    command.args([&test, "--exact", "--nocapture"]).env(AS_WORKER, "1");
+    let test = std::thread::current()
+        .name()
+        .context("a test's thread has its name")?
+        .to_owned();
+    command
+        .args([&test, "--exact", "--nocapture"])
+        .env(AS_WORKER, "1");
     Ok(command)
 }
 
-fn run_cases(cases: &[&str], time_limit: Duration, interrupted: bool) -> (Result<Results>, Results) {
+fn run_cases(
+    cases: &[&str],
+    time_limit: Duration,
+    interrupted: bool,
+) -> (Result<Results>, Results) {
     if std::env::var_os(AS_WORKER).is_some() {
         worker::serve(&[Entry::of::<Trouble>()]).unwrap();
         std::process::exit(0);
     }
     let folder = tempfile::tempdir().unwrap();
-    let (cases, results) = (cases.to_vec(), folder.path().join("results.json").display().to_string());
+    let (cases, results) = (
+        cases.to_vec(),
+        folder.path().join("results.json").display().to_string(),
+    );
     let path = results.clone();
     let sizes = toml::toml! { cases = cases
     results = results };
-    let settings = JobSettings { sizes, time_limit, expected: Duration::ZERO, skip: None };
-    let plan = Plan { jobs: vec![Job { suite: Entry::of::<Trouble>(), backend: None, settings }], ..Plan::default() };
-    let outcome = measure(&plan, &OutFolder::claim(folder.path()).unwrap(), &worker, &AtomicBool::new(interrupted));
-    assert_eq!(files_in(folder.path()), ["report.html", "report.md", "results.json"]);
+    let settings = JobSettings {
+        sizes,
+        time_limit,
+        expected: Duration::ZERO,
+        skip: None,
+    };
+    let plan = Plan {
+        jobs: vec![Job {
+            suite: Entry::of::<Trouble>(),
+            backend: None,
+            settings,
+        }],
+        ..Plan::default()
+    };
+    let outcome = measure(
+        &plan,
+        &OutFolder::claim(folder.path()).unwrap(),
+        &worker,
+        &AtomicBool::new(interrupted),
+    );
+    assert_eq!(
+        files_in(folder.path()),
+        ["report.html", "report.md", "results.json"]
+    );
     (outcome, Results::read(path).unwrap())
 }
 
 fn files_in(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).unwrap();
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
     names.sort();
     names
 }
 
 fn outline(results: &Results) -> Vec<(&str, Status)> {
-    results.measurements.iter().map(|row| (row.case.as_str(), row.status)).collect()
+    results
+        .measurements
+        .iter()
+        .map(|row| (row.case.as_str(), row.status))
+        .collect()
 }
 
 fn reason(results: &Results, row: usize) -> &str {
@@ -95,26 +138,55 @@ fn reason(results: &Results, row: usize) -> &str {
 
 #[test]
 fn an_error_a_panic_or_a_crash_costs_one_row_and_fails_the_run() {
-    let (outcome, saved) = run_cases(&["first", "error", "panic", "crash", "last"], Duration::MAX, false);
+    let (outcome, saved) = run_cases(
+        &["first", "error", "panic", "crash", "last"],
+        Duration::MAX,
+        false,
+    );
     let (ok, failed) = (Status::Ok, Status::Failed);
-    assert_eq!(outline(&saved), [("first", ok), ("error", failed), ("panic", failed), ("crash", failed), ("last", ok)]);
-    assert_eq!([reason(&saved, 1), reason(&saved, 2)], ["a wrong answer", "panicked: out of bounds"]);
+    assert_eq!(
+        outline(&saved),
+        [
+            ("first", ok),
+            ("error", failed),
+            ("panic", failed),
+            ("crash", failed),
+            ("last", ok)
+        ]
+    );
+    assert_eq!(
+        [reason(&saved, 1), reason(&saved, 2)],
+        ["a wrong answer", "panicked: out of bounds"]
+    );
     assert!(reason(&saved, 3).contains("the driver's last words"));
     assert!(saved.complete);
-    assert_eq!(verdict(&outcome.unwrap()).unwrap_err().to_string(), "3 rows failed");
+    assert_eq!(
+        verdict(&outcome.unwrap()).unwrap_err().to_string(),
+        "3 rows failed"
+    );
 }
 
 #[test]
 fn a_hang_costs_one_row() {
     let (_, saved) = run_cases(&["hang", "last"], Duration::from_secs(5), false);
-    assert_eq!(outline(&saved), [("hang", Status::Failed), ("last", Status::Ok)]);
+    assert_eq!(
+        outline(&saved),
+        [("hang", Status::Failed), ("last", Status::Ok)]
+    );
     assert!(reason(&saved, 0).contains("time_limit_seconds"));
 }
 
 #[test]
 fn a_crash_outside_a_case_is_not_tried_again() {
-    let (_, saved) = run_cases(&["first", "crash outside a case", "last"], Duration::MAX, false);
-    assert_eq!(outline(&saved), [("first", Status::Ok), ("all", Status::Failed)]);
+    let (_, saved) = run_cases(
+        &["first", "crash outside a case", "last"],
+        Duration::MAX,
+        false,
+    );
+    assert_eq!(
+        outline(&saved),
+        [("first", Status::Ok), ("all", Status::Failed)]
+    );
 }
 
 #[test]

@@ -41,7 +41,9 @@ impl<'a> Case<'a> {
     }
 
     pub fn record_all(&self, measurements: impl IntoIterator<Item = Measurement>) {
-        measurements.into_iter().for_each(|measurement| self.record(measurement));
+        measurements
+            .into_iter()
+            .for_each(|measurement| self.record(measurement));
     }
 
     /// Records a target, with this suite, backend and case where it names none.
@@ -71,8 +73,14 @@ pub trait Judge {
 impl Judge for Target {
     fn judge(self, estimate: Result<Estimate, impl Display>) -> Target {
         match estimate {
-            Ok(Estimate { value, interval: Some(range) }) => self.value(value).interval(range.low, range.high),
-            Ok(Estimate { value, interval: None }) => {
+            Ok(Estimate {
+                value,
+                interval: Some(range),
+            }) => self.value(value).interval(range.low, range.high),
+            Ok(Estimate {
+                value,
+                interval: None,
+            }) => {
                 let value = self.unit.format(value);
                 self.unjudged(format!("{value}, from too few samples for an interval"))
             }

@@ -23,8 +23,16 @@ pub struct Context {
 
 impl Context {
     pub fn new(order: Order, link: Link) -> Result<Self> {
-        let device = order.backend.unwrap_or(Backend::Flex).open(order.adapter.as_deref())?;
-        Ok(Self { order, link, device, begun: RefCell::default() })
+        let device = order
+            .backend
+            .unwrap_or(Backend::Flex)
+            .open(order.adapter.as_deref())?;
+        Ok(Self {
+            order,
+            link,
+            device,
+            begun: RefCell::default(),
+        })
     }
 
     /// Runs one case, whose name is unique in the suite. An error, a panic, a crash or a hang in it
@@ -34,7 +42,12 @@ impl Context {
     pub fn case<T>(&self, name: &str, measure: impl FnOnce(&Case) -> Result<T>) -> Option<T> {
         let repeated = self.begun.borrow().iter().any(|begun| begun == name);
         self.begun.borrow_mut().push(name.to_owned());
-        if self.order.finished_cases.iter().any(|finished| finished == name) {
+        if self
+            .order
+            .finished_cases
+            .iter()
+            .any(|finished| finished == name)
+        {
             return None;
         }
         self.link.send(&Event::CaseBegan(name.to_owned()));
@@ -48,7 +61,8 @@ impl Context {
                 Err(anyhow!("panicked: {}", message.unwrap_or("no message")))
             })
         };
-        self.link.end_case(outcome.as_ref().err().map(|error| format!("{error:#}")));
+        self.link
+            .end_case(outcome.as_ref().err().map(|error| format!("{error:#}")));
         outcome.ok()
     }
 
@@ -85,13 +99,16 @@ impl Context {
     /// A new folder on the output folder's file system, removed when dropped.
     pub fn scratch(&self) -> Result<TempDir> {
         let scratch = &self.order.scratch;
-        TempDir::new_in(scratch).with_context(|| format!("cannot make a folder in {}", scratch.display()))
+        TempDir::new_in(scratch)
+            .with_context(|| format!("cannot make a folder in {}", scratch.display()))
     }
 
     /// Starts a Python script from its source. `None` without `--peers`: skip its rows with
     /// [`NO_PEERS`](super::NO_PEERS).
     pub fn peer(&self, source: &str) -> Result<Option<Peer>> {
         let python = self.order.inputs.peers.as_ref();
-        python.map(|python| Peer::start(python, source, &self.order.scratch)).transpose()
+        python
+            .map(|python| Peer::start(python, source, &self.order.scratch))
+            .transpose()
     }
 }

@@ -52,9 +52,16 @@ impl Entry {
             about: S::ABOUT,
             on_backends: S::ON_BACKENDS,
             check: |sizes| {
-                let unreadable = |error: toml::de::Error| Problem { key: None, message: error.message().to_owned() };
+                let unreadable = |error: toml::de::Error| Problem {
+                    key: None,
+                    message: error.message().to_owned(),
+                };
                 let mut limits = Limits::default();
-                sizes.clone().try_into::<S>().map_err(unreadable)?.limit(&mut limits);
+                sizes
+                    .clone()
+                    .try_into::<S>()
+                    .map_err(unreadable)?
+                    .limit(&mut limits);
                 limits.finish()
             },
             run: |sizes, cx| sizes.clone().try_into::<S>()?.run(cx),

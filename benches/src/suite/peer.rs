@@ -25,7 +25,9 @@ pub struct Peer {
 
 impl Peer {
     pub(super) fn start(python: &Path, source: &str, scratch: &Path) -> Result<Self> {
-        let mut script = tempfile::Builder::new().suffix(".py").tempfile_in(scratch)?;
+        let mut script = tempfile::Builder::new()
+            .suffix(".py")
+            .tempfile_in(scratch)?;
         script.write_all(source.as_bytes())?;
         let errors = NamedTempFile::new_in(scratch)?;
         let mut child = Command::new(python)
@@ -38,20 +40,32 @@ impl Peer {
             .with_context(|| format!("cannot start {}", python.display()))?;
         let requests = child.stdin.take().context("the peer has no input")?;
         let answers = BufReader::new(child.stdout.take().context("the peer has no output")?);
-        Ok(Self { child, requests, answers, errors, _script: script })
+        Ok(Self {
+            child,
+            requests,
+            answers,
+            errors,
+            _script: script,
+        })
     }
 
     /// Sends `request` and waits for the answer. If the script ended, the error quotes its last words.
     pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         let request = serde_json::to_string(request)? + "\n";
         let mut answer = String::new();
-        if self.requests.write_all(request.as_bytes()).is_err() || self.answers.read_line(&mut answer)? == 0 {
+        if self.requests.write_all(request.as_bytes()).is_err()
+            || self.answers.read_line(&mut answer)? == 0
+        {
             let status = self.child.wait()?;
             let errors = std::fs::read(self.errors.path())?;
             let errors = String::from_utf8_lossy(&errors);
-            bail!("the peer ended ({status}): {}", errors.lines().last().unwrap_or("no message"));
+            bail!(
+                "the peer ended ({status}): {}",
+                errors.lines().last().unwrap_or("no message")
+            );
         }
-        serde_json::from_str(&answer).with_context(|| format!("the peer answered `{}`", answer.trim()))
+        serde_json::from_str(&answer)
+            .with_context(|| format!("the peer answered `{}`", answer.trim()))
     }
 }
 
@@ -77,7 +91,10 @@ pub fn peer_versions(python: &Path) -> Result<Vec<(String, String)>> {
     if !output.status.success() || versions.len() != 2 {
         let errors = String::from_utf8_lossy(&output.stderr);
         let cause = errors.lines().last().unwrap_or("it printed no versions");
-        bail!("{} cannot run the peers ({cause}); {NO_PEERS}", python.display());
+        bail!(
+            "{} cannot run the peers ({cause}); {NO_PEERS}",
+            python.display()
+        );
     }
     Ok(versions)
 }

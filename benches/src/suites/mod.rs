@@ -48,5 +48,13 @@ pub const PROFILES: &[&str] = &[
 /// Every suite, in the order in which they run and are reported.
 pub fn all() -> Vec<Entry> {
     let finetune = vec![Entry::of::<finetune::Finetune>()];
-    [finetune, cache::suites(), store::suites(), adam::suites(), loader::suites(), models::suites()].concat()
+    [
+        finetune,
+        cache::suites(),
+        store::suites(),
+        adam::suites(),
+        loader::suites(),
+        models::suites(),
+    ]
+    .concat()
 }

@@ -46,9 +46,18 @@ impl Split {
         let pixels = read_idx(folder, &format!("{prefix}-images"), &[SIDE, SIDE], count)?;
         let labels = read_idx(folder, &format!("{prefix}-labels"), &[], count)?;
         if let Some(label) = labels.iter().find(|&&label| usize::from(label) >= CLASSES) {
-            bail!("{prefix}-labels in {} holds the label {label}; Fashion-MNIST has 0 to 9", folder.display());
+            bail!(
+                "{prefix}-labels in {} holds the label {label}; Fashion-MNIST has 0 to 9",
+                folder.display()
+            );
         }
-        Ok(pixels.as_chunks().0.iter().zip(labels).map(|(&pixels, label)| Image { pixels, label }).collect())
+        Ok(pixels
+            .as_chunks()
+            .0
+            .iter()
+            .zip(labels)
+            .map(|(&pixels, label)| Image { pixels, label })
+            .collect())
     }
 }
 
@@ -56,7 +65,9 @@ impl Split {
 fn read_idx(folder: &Path, stem: &str, item: &[usize], count: usize) -> Result<Vec<u8>> {
     let rank = item.len() + 1;
     // Some unpacking tools name the file inside `.idx3-ubyte`.
-    let names = ["-", "."].into_iter().flat_map(|dash| ["", ".gz"].map(|gz| format!("{stem}{dash}idx{rank}-ubyte{gz}")));
+    let names = ["-", "."]
+        .into_iter()
+        .flat_map(|dash| ["", ".gz"].map(|gz| format!("{stem}{dash}idx{rank}-ubyte{gz}")));
     let path = names.map(|name| folder.join(name)).find(|path| path.is_file()).with_context(|| {
         format!(
             "{} has no {stem}-idx{rank}-ubyte, gzipped or not; Debian's dataset-fashion-mnist puts it in \
@@ -67,7 +78,11 @@ fn read_idx(folder: &Path, stem: &str, item: &[usize], count: usize) -> Result<V
     let read = || {
         let mut file = BufReader::new(File::open(&path)?);
         let gzipped = file.fill_buf()?.starts_with(&[0x1F, 0x8B]);
-        if gzipped { parse_idx(MultiGzDecoder::new(file), item, count) } else { parse_idx(file, item, count) }
+        if gzipped {
+            parse_idx(MultiGzDecoder::new(file), item, count)
+        } else {
+            parse_idx(file, item, count)
+        }
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -75,21 +90,42 @@ fn read_idx(folder: &Path, stem: &str, item: &[usize], count: usize) -> Result<V
 fn parse_idx(mut file: impl Read, item: &[usize], count: usize) -> Result<Vec<u8>> {
     let mut word = || {
         let mut bytes = [0; 4];
-        file.read_exact(&mut bytes).context("its header is cut short").map(|()| bytes)
+        file.read_exact(&mut bytes)
+            .context("its header is cut short")
+            .map(|()| bytes)
     };
     let rank = item.len() + 1;
-    ensure!(word()? == [0, 0, UNSIGNED_BYTES, rank as u8], "it is not an IDX file of bytes in {rank} dimensions");
-    let shape = (0..rank).map(|_| Ok(u32::from_be_bytes(word()?) as usize)).collect::<Result<Vec<_>>>()?;
-    ensure!(shape[1..] == *item, "its items have the shape {:?}, not {item:?}", &shape[1..]);
-    ensure!(shape[0] >= count, "it holds {} items, and the run needs {count}", shape[0]);
+    ensure!(
+        word()? == [0, 0, UNSIGNED_BYTES, rank as u8],
+        "it is not an IDX file of bytes in {rank} dimensions"
+    );
+    let shape = (0..rank)
+        .map(|_| Ok(u32::from_be_bytes(word()?) as usize))
+        .collect::<Result<Vec<_>>>()?;
+    ensure!(
+        shape[1..] == *item,
+        "its items have the shape {:?}, not {item:?}",
+        &shape[1..]
+    );
+    ensure!(
+        shape[0] >= count,
+        "it holds {} items, and the run needs {count}",
+        shape[0]
+    );
 
     let item_bytes: usize = item.iter().product();
     let mut bytes = vec![0; count * item_bytes];
-    file.read_exact(&mut bytes).context("it is cut short or damaged")?;
+    file.read_exact(&mut bytes)
+        .context("it is cut short or damaged")?;
     // Gzip checks its checksum only at the end.
-    let rest = std::io::copy(&mut file, &mut std::io::sink()).context("it is cut short or damaged")?;
+    let rest =
+        std::io::copy(&mut file, &mut std::io::sink()).context("it is cut short or damaged")?;
     let promised = (shape[0] - count) as u64 * item_bytes as u64;
-    ensure!(rest == promised, "its length differs from the {} items that its header promises", shape[0]);
+    ensure!(
+        rest == promised,
+        "its length differs from the {} items that its header promises",
+        shape[0]
+    );
     Ok(bytes)
 }
 
@@ -104,7 +140,10 @@ impl Batcher<Image, Tensor<4>> for ImageBatcher {
         for image in &images {
             for (mean, deviation) in MEANS.into_iter().zip(DEVIATIONS) {
                 for row in image.pixels.chunks_exact(SIDE).flat_map(|row| [row, row]) {
-                    values.extend(row.iter().flat_map(|&pixel| [(f32::from(pixel) / 255.0 - mean) / deviation; 2]));
+                    values.extend(
+                        row.iter()
+                            .flat_map(|&pixel| [(f32::from(pixel) / 255.0 - mean) / deviation; 2]),
+                    );
                 }
             }
         }
@@ -123,7 +162,10 @@ mod tests {
     fn idx(shape: &[u32], byte: impl Fn(u32) -> u8) -> Vec<u8> {
         let header = [0, 0, UNSIGNED_BYTES, shape.len() as u8].into_iter();
         let sizes = shape.iter().flat_map(|size| size.to_be_bytes());
-        header.chain(sizes).chain((0..shape.iter().product()).map(byte)).collect()
+        header
+            .chain(sizes)
+            .chain((0..shape.iter().product()).map(byte))
+            .collect()
     }
 
     fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -141,9 +183,19 @@ mod tests {
 
     #[test]
     fn files_are_read_gzipped_or_not_whatever_their_names_say() {
-        let (images, labels) = (idx(&[3, 28, 28], |i| (i / 784) as u8 + 7), idx(&[3], |i| 9 - i as u8));
-        for read in [read(&gzip(&images), &labels, 2), read(&images, &gzip(&labels), 2)] {
-            let seen: Vec<_> = read.unwrap().iter().map(|image| (image.pixels[783], image.label)).collect();
+        let (images, labels) = (
+            idx(&[3, 28, 28], |i| (i / 784) as u8 + 7),
+            idx(&[3], |i| 9 - i as u8),
+        );
+        for read in [
+            read(&gzip(&images), &labels, 2),
+            read(&images, &gzip(&labels), 2),
+        ] {
+            let seen: Vec<_> = read
+                .unwrap()
+                .iter()
+                .map(|image| (image.pixels[783], image.label))
+                .collect();
             assert_eq!(seen, [(7, 9), (8, 8)]);
         }
     }
@@ -169,10 +221,20 @@ mod tests {
 
     #[test]
     fn each_pixel_fills_two_by_two_in_three_normalised_channels() {
-        let mut image = Image { pixels: [0; PIXELS], label: 0 };
+        let mut image = Image {
+            pixels: [0; PIXELS],
+            label: 0,
+        };
         image.pixels[SIDE + 2] = 255;
-        let values: Vec<f32> = ImageBatcher.batch(vec![image], &Device::flex()).into_data().iter().collect();
-        let bright: Vec<_> = (0..56 * 56).filter(|&i| values[i] > 0.0).map(|i| (i / 56, i % 56)).collect();
+        let values: Vec<f32> = ImageBatcher
+            .batch(vec![image], &Device::flex())
+            .into_data()
+            .iter()
+            .collect();
+        let bright: Vec<_> = (0..56 * 56)
+            .filter(|&i| values[i] > 0.0)
+            .map(|i| (i / 56, i % 56))
+            .collect();
         assert_eq!(bright, [(2, 4), (2, 5), (3, 4), (3, 5)]);
         assert_eq!(values[2 * 56 * 56], -0.406 / 0.225);
     }

@@ -11,12 +11,14 @@ use super::fashion::Split;
 use super::resnet::ResNet18;
 use crate::plan::Inputs;
 
-const WEIGHTS_URL: &str = "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors";
+const WEIGHTS_URL: &str =
+    "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors";
 
 /// Refuses inputs that the `jobs` of this suite could not use.
 pub fn check_inputs(inputs: &Inputs, jobs: &[Finetune]) -> Result<()> {
     let most = |images: fn(&Finetune) -> usize| jobs.iter().map(images).max();
-    let (Some(train), Some(test)) = (most(|job| job.train_images), most(|job| job.test_images)) else {
+    let (Some(train), Some(test)) = (most(|job| job.train_images), most(|job| job.test_images))
+    else {
         return Ok(());
     };
     let data = inputs.data.as_ref().context(
@@ -35,7 +37,8 @@ pub fn fetch_inputs(inputs: &mut Inputs) -> Result<()> {
         writable.with_context(|| format!("cannot write to --cache-dir {}", folder.display()))?;
     }
     if inputs.weights.is_none() {
-        let advice = || format!("cannot get the weights; download {WEIGHTS_URL} and pass --weights FILE");
+        let advice =
+            || format!("cannot get the weights; download {WEIGHTS_URL} and pass --weights FILE");
         inputs.weights = Some(kept_weights().with_context(advice)?);
     }
     Ok(())
@@ -47,7 +50,9 @@ fn check_weights(path: &Path) -> Result<()> {
 }
 
 fn kept_weights() -> Result<PathBuf> {
-    let folder = dirs::cache_dir().context("this user has no cache folder")?.join("firebox");
+    let folder = dirs::cache_dir()
+        .context("this user has no cache folder")?
+        .join("firebox");
     let path = folder.join("resnet18.a1_in1k.safetensors");
     if check_weights(&path).is_ok() {
         return Ok(path);
@@ -57,8 +62,22 @@ fn kept_weights() -> Result<PathBuf> {
     let download = tempfile::NamedTempFile::new_in(&folder)?.into_temp_path();
     // Linux, macOS and Windows ship curl, and it knows the machine's proxies and certificates.
     let status = Command::new("curl")
-        .args(["--fail", "--location", "--silent", "--show-error", "--connect-timeout", "30"])
-        .args(["--speed-limit", "1000", "--speed-time", "120", WEIGHTS_URL, "--output"])
+        .args([
+            "--fail",
+            "--location",
+            "--silent",
+            "--show-error",
+            "--connect-timeout",
+            "30",
+        ])
+        .args([
+            "--speed-limit",
+            "1000",
+            "--speed-time",
+            "120",
+            WEIGHTS_URL,
+            "--output",
+        ])
         .arg(&download)
         .status()
         .context("cannot start curl")?;

@@ -47,20 +47,37 @@ impl ResNet18 {
             .with_key_remapping(r"\.downsample\.1\.", ".downsample.bn.");
         let mut model = Self::new(device);
         let not_ours = |cause: &str| {
-            let cause: String = cause.split_whitespace().take(40).collect::<Vec<_>>().join(" ");
-            anyhow!("{} is not the safetensors file of a ResNet-18: {cause}", weights.display())
+            let cause: String = cause
+                .split_whitespace()
+                .take(40)
+                .collect::<Vec<_>>()
+                .join(" ");
+            anyhow!(
+                "{} is not the safetensors file of a ResNet-18: {cause}",
+                weights.display()
+            )
         };
-        let applied = model.load_from(&mut store).map_err(|error| not_ours(&error.to_string()))?;
+        let applied = model
+            .load_from(&mut store)
+            .map_err(|error| not_ours(&error.to_string()))?;
         ensure!(applied.missing.is_empty(), not_ours("it lacks parameters"));
         Ok(model.valid())
     }
 
     fn new(device: &Device) -> Self {
-        let layer = |inputs, outputs| vec![Block::new(inputs, outputs, device), Block::new(outputs, outputs, device)];
+        let layer = |inputs, outputs| {
+            vec![
+                Block::new(inputs, outputs, device),
+                Block::new(outputs, outputs, device),
+            ]
+        };
         Self {
             conv1: conv([3, 64], 7, 2, device),
             bn1: BatchNormConfig::new(64).init(device),
-            pool: MaxPool2dConfig::new([3, 3]).with_strides([2, 2]).with_padding(padding(1)).init(),
+            pool: MaxPool2dConfig::new([3, 3])
+                .with_strides([2, 2])
+                .with_padding(padding(1))
+                .init(),
             layer1: layer(64, 64),
             layer2: layer(64, 128),
             layer3: layer(128, 256),
@@ -69,8 +86,12 @@ impl ResNet18 {
     }
 
     pub fn forward(&self, images: Tensor<4>) -> Tensor<2> {
-        let stem = self.pool.forward(relu(self.bn1.forward(self.conv1.forward(images))));
-        let blocks = [&self.layer1, &self.layer2, &self.layer3, &self.layer4].into_iter().flatten();
+        let stem = self
+            .pool
+            .forward(relu(self.bn1.forward(self.conv1.forward(images))));
+        let blocks = [&self.layer1, &self.layer2, &self.layer3, &self.layer4]
+            .into_iter()
+            .flatten();
         let maps = blocks.fold(stem, |x, block| block.forward(x));
         maps.flatten::<3>(2, 3).mean_dim(2).flatten(1, 2)
     }
@@ -85,23 +106,31 @@ impl Block {
             bn1: norm(),
             conv2: conv([outputs, outputs], 3, 1, device),
             bn2: norm(),
-            downsample: widens.then(|| Downsample { conv: conv([inputs, outputs], 1, 2, device), bn: norm() }),
+            downsample: widens.then(|| Downsample {
+                conv: conv([inputs, outputs], 1, 2, device),
+                bn: norm(),
+            }),
         }
     }
 
     fn forward(&self, input: Tensor<4>) -> Tensor<4> {
         let x = relu(self.bn1.forward(self.conv1.forward(input.clone())));
         let x = self.bn2.forward(self.conv2.forward(x));
-        relu(x + match &self.downsample {
-            Some(shortcut) => shortcut.bn.forward(shortcut.conv.forward(input)),
-            None => input,
-        })
+        relu(
+            x + match &self.downsample {
+                Some(shortcut) => shortcut.bn.forward(shortcut.conv.forward(input)),
+                None => input,
+            },
+        )
     }
 }
 
 fn conv(channels: [usize; 2], kernel: usize, stride: usize, device: &Device) -> Conv2d {
     let config = Conv2dConfig::new(channels, [kernel, kernel]).with_stride([stride, stride]);
-    config.with_padding(padding(kernel / 2)).with_bias(false).init(device)
+    config
+        .with_padding(padding(kernel / 2))
+        .with_bias(false)
+        .init(device)
 }
 
 fn padding(width: usize) -> PaddingConfig2d {
