@@ -17,6 +17,8 @@ mod sweep;
 mod timing;
 
 pub use bench::{Bench, BenchBuilder, Progress};
+#[cfg(feature = "burn")]
+pub use burn_support::Computed;
 pub use clock::{Clock, SystemClock};
 pub use comparison::{Comparison, Outcome};
 pub use device::{Host, Pool, Syncable};

@@ -1,7 +1,7 @@
 //! Timings as rows of a report.
 
 use firebox_report::{Finding, Measurement, Results, Row, Unit};
-use firebox_stats::Estimate;
+use firebox_stats::{Estimate, Percentile};
 
 use crate::comparison::{Comparison, Outcome};
 use crate::machine::results;
@@ -22,6 +22,34 @@ impl Timing {
             time.note(warnings.join(". "))
         };
         with_interval(time, self.median())
+    }
+
+    /// Mean, deviation, extremes and percentiles as supporting rows, for results that keep no
+    /// samples. Reports compute them from the samples where there are any.
+    pub fn distribution(&self, row: &Row) -> Vec<Measurement> {
+        let summary = &self.summary;
+        let figure = |metric, nanos| row.value(metric, Unit::Nanoseconds, nanos).detail();
+        let tail = |metric, percentile: Percentile| {
+            let row = figure(metric, percentile.value);
+            if percentile.supported {
+                row
+            } else {
+                row.note("too few samples lie beyond it")
+            }
+        };
+        let mut rows = vec![figure("mean", summary.mean)];
+        rows.extend(
+            summary
+                .deviation
+                .map(|deviation| figure("deviation", deviation)),
+        );
+        rows.extend([
+            figure("min", summary.min),
+            tail("p95", summary.p95),
+            tail("p99", summary.p99),
+            figure("max", summary.max),
+        ]);
+        rows
     }
 
     /// The supporting rows: first call, warm-up, CPU use, memory and so on. What was not read has no row.

@@ -22,7 +22,7 @@ impl<'a> Subject<'a> {
     /// Times all of `work`, which should return what it computed.
     ///
     /// The output is not looked at, not even if it is an `Err`: work that can fail belongs in
-    /// [`Subject::staged`].
+    /// [`Subject::staged`], and a model on a GPU in `Subject::forward`.
     pub fn new<O>(
         name: impl Into<String>,
         device: impl Syncable + 'a,

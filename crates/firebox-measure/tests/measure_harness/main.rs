@@ -1,5 +1,7 @@
-//! The harness against a fake clock and a fake asynchronous device.
+//! The harness against a fake clock and a fake asynchronous device, and against Burn.
 
+#[cfg(feature = "burn")]
+mod burn_models;
 mod failures;
 mod fake;
 mod rounds;

@@ -88,3 +88,21 @@ fn results_state_the_machine_the_device_the_date_and_the_command() {
         "{date}"
     );
 }
+
+#[test]
+fn a_percentile_with_too_few_samples_behind_it_is_marked() {
+    let clock = FakeClock::default();
+    let subject = clock.subject("model", |call| ms(call as u64 + 1));
+    let timing = clock
+        .bench()
+        .warmup(0)
+        .build()
+        .unwrap()
+        .run(subject)
+        .unwrap();
+    let rows = timing.distribution(&Row::new("suite", "case", "model"));
+
+    assert_eq!((&*rows[0].metric, rows[0].value), ("mean", Some(50.5e6)));
+    let marked = rows.iter().filter(|row| row.note.is_some());
+    assert_eq!(marked.map(|row| &*row.metric).collect::<Vec<_>>(), ["p99"]);
+}
