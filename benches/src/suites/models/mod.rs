@@ -1,7 +1,17 @@
 //! Models under the harness, and the harness itself.
 
+mod calibration;
+mod latency;
+mod networks;
+mod throughput;
+mod workload;
+
 use crate::suite::Entry;
 
 pub fn suites() -> Vec<Entry> {
-    vec![]
+    vec![
+        Entry::of::<latency::Latency>(),
+        Entry::of::<throughput::Throughput>(),
+        Entry::of::<calibration::Calibration>(),
+    ]
 }
