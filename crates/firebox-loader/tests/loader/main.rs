@@ -1,6 +1,10 @@
-//! The loader's promises that need no Burn.
+//! The loader's promises, through its public interface.
 
+#[cfg(feature = "burn")]
+mod burn_loader;
 mod failures;
+#[cfg(feature = "burn")]
+mod learner;
 mod order;
 mod prefetching;
 mod resume;
