@@ -1,1 +1,36 @@
-//! A durable, checksummed, memory-mapped map from keys to records of named tensors.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod bytes;
+mod dtype;
+mod engine;
+mod error;
+#[cfg(test)]
+mod faults;
+mod field;
+mod folder;
+mod format;
+mod index;
+mod read;
+mod record;
+mod scan;
+mod source;
+mod state;
+mod store;
+mod sys;
+mod verify;
+mod write;
+
+pub use builder::{ReadMode, StoreBuilder, WriteMode};
+pub use dtype::DType;
+pub use error::{Damage, Error, Result, display_key};
+pub use field::{
+    DEFAULT_FIELD, Field, MAX_BATCH_BYTES, MAX_FIELDS, MAX_KEY_LEN, MAX_NAME_LEN, MAX_RANK,
+    MAX_RECORD_BYTES,
+};
+pub use format::FORMAT_VERSION;
+pub use read::{Column, Gathered, Keys, Lookup, Records};
+pub use record::Record;
+pub use store::{Info, Progress, Store};
+pub use verify::Verified;
+pub use write::{Compacted, Merged};

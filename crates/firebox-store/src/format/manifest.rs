@@ -1,0 +1,108 @@
+//! The list of the files that make up a store.
+
+use std::path::Path;
+
+use super::{Position, Reader, Seed, seal, unseal};
+use crate::Result;
+
+const MAGIC: &[u8; 8] = b"FBOXMANI";
+const OPEN: u64 = u64::MAX;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Manifest {
+    pub seed: Seed,
+    pub next_segment: u32,
+    /// The runs cover the log up to here, and all of that is known to have been synced.
+    pub indexed: Position,
+    /// Oldest first.
+    pub segments: Vec<SegmentInfo>,
+    /// Oldest first.
+    pub runs: Vec<RunInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SegmentInfo {
+    pub id: u32,
+    /// Where the last commit ends, once the segment takes no more.
+    pub sealed_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RunInfo {
+    pub id: u64,
+    pub entries: u64,
+    /// The blocks that digests are spread over.
+    pub homes: u64,
+    /// The home blocks and the overflow after them.
+    pub blocks: u64,
+}
+
+impl Manifest {
+    pub fn empty(seed: Seed) -> Self {
+        Self {
+            seed,
+            next_segment: 1,
+            indexed: Position::default(),
+            segments: Vec::new(),
+            runs: Vec::new(),
+        }
+    }
+
+    /// The offset in `segment` before which nothing can be a torn write.
+    pub fn durable_end(&self, segment: SegmentInfo) -> u64 {
+        let indexed = (segment.id == self.indexed.segment).then_some(self.indexed.offset);
+        segment.sealed_at.or(indexed).unwrap_or(0)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = Vec::new();
+        body.extend(self.next_segment.to_le_bytes());
+        body.extend(self.seed.0.to_le_bytes());
+        body.extend(self.indexed.segment.to_le_bytes());
+        body.extend(self.indexed.offset.to_le_bytes());
+        body.extend((self.segments.len() as u32).to_le_bytes());
+        for segment in &self.segments {
+            body.extend(segment.id.to_le_bytes());
+            body.extend(segment.sealed_at.unwrap_or(OPEN).to_le_bytes());
+        }
+        body.extend((self.runs.len() as u32).to_le_bytes());
+        for run in &self.runs {
+            for value in [run.id, run.entries, run.homes, run.blocks] {
+                body.extend(value.to_le_bytes());
+            }
+        }
+        seal(MAGIC, &body)
+    }
+
+    /// `None` if the bytes are damaged.
+    pub fn decode(bytes: &[u8], path: &Path) -> Result<Option<Self>> {
+        Ok(unseal(bytes, MAGIC, path)?.and_then(Self::decode_body))
+    }
+
+    fn decode_body(mut body: Reader<'_>) -> Option<Self> {
+        let next_segment = body.u32()?;
+        let seed = Seed(body.u64()?);
+        let (segment, offset) = (body.u32()?, body.u64()?);
+        let segments = (0..body.u32()?).map(|_| {
+            let (id, end) = (body.u32()?, body.u64()?);
+            let sealed_at = (end != OPEN).then_some(end);
+            Some(SegmentInfo { id, sealed_at })
+        });
+        let segments = segments.collect::<Option<_>>()?;
+        let runs = (0..body.u32()?).map(|_| {
+            Some(RunInfo {
+                id: body.u64()?,
+                entries: body.u64()?,
+                homes: body.u64()?,
+                blocks: body.u64()?,
+            })
+        });
+        Some(Self {
+            seed,
+            next_segment,
+            indexed: Position { segment, offset },
+            segments,
+            runs: runs.collect::<Option<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Listing a store in the order it was written.
+
+use std::fmt;
+
+use crate::bytes::Bytes;
+use crate::error::split_damage;
+use crate::format::frame::{self, Frame, PREFIX_LEN};
+use crate::format::{Entry, segment};
+use crate::source::Source;
+use crate::state::State;
+use crate::{Damage, Error, MAX_KEY_LEN, Progress, Record, Result};
+
+/// The key in the frame at an entry's location, if it is the entry's key.
+fn read_key(state: &State, entry: Entry) -> Result<Vec<u8>> {
+    const USUAL_KEY_LEN: usize = 256;
+    let (source, offset) = (
+        state.layout.source(entry.location)?,
+        entry.location.offset(),
+    );
+    for key_len in [USUAL_KEY_LEN, MAX_KEY_LEN] {
+        let start = source.read_some(offset, (PREFIX_LEN + key_len) as u64)?;
+        let is_right = |key: &&[u8]| state.layout.manifest.seed.digest(key) == entry.digest;
+        if let Some(key) = Frame::new(&start).key().filter(is_right) {
+            return Ok(key.to_vec());
+        }
+    }
+    Err(source.damage(offset, "a record's key is unreadable").into())
+}
+
+/// The verified frame at an entry's location. Damage names the key, if that is readable.
+pub(crate) fn read_entry(state: &State, entry: Entry) -> Result<Bytes> {
+    let (seed, offset) = (state.layout.manifest.seed, entry.location.offset());
+    let read = |source: &Source| {
+        let bytes = source.read_frame(offset)?;
+        let reason = match Frame::new(&bytes).verify(seed) {
+            Ok(key) if seed.digest(key) == entry.digest => return Ok(bytes),
+            Ok(_) => frame::WRONG_KEY,
+            Err(reason) => reason,
+        };
+        Err(source.damage(offset, reason).into())
+    };
+    split_damage(state.layout.source(entry.location).and_then(read))?.map_err(|mut damage| {
+        damage.key = read_key(state, entry).ok();
+        Error::Damaged(damage)
+    })
+}
+
+/// Walks the log of a snapshot, and yields the entries that its index still points to.
+pub(crate) struct Live {
+    state: State,
+    /// The records in the index that the walk has not met.
+    unseen: u64,
+    /// The position of the segment that is being walked, and the offset of its next commit.
+    segment: usize,
+    offset: u64,
+    entries: std::vec::IntoIter<Entry>,
+    /// The last stretch of the log that could not be read.
+    gap: Option<Damage>,
+    total: u64,
+}
+
+impl Live {
+    /// Walks a state whose index is sound and holds `count` records.
+    pub fn new(state: State, count: u64) -> Self {
+        Self {
+            state,
+            unseen: count,
+            segment: 0,
+            offset: segment::HEADER_LEN,
+            entries: Vec::new().into_iter(),
+            gap: None,
+            total: count,
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress {
+            done: self.total - self.unseen,
+            total: self.total,
+        }
+    }
+
+    /// Reads the next commit; false at the end of the log.
+    fn read_commit(&mut self) -> Result<bool> {
+        while let Some(&info) = self.state.layout.manifest.segments.get(self.segment) {
+            let scan = self.state.scan(self.segment, self.state.end_of(info)?);
+            let Some(mut span) = scan.span(self.offset)? else {
+                (self.segment, self.offset) = (self.segment + 1, segment::HEADER_LEN);
+                continue;
+            };
+            self.offset = span.end;
+            self.gap = span.damage.or(self.gap.take());
+            let digests = Vec::from_iter(span.entries.iter().map(|entry| entry.digest));
+            let mut newest = self.state.find(&digests)?.into_iter();
+            span.entries.retain(|entry| {
+                newest.next() == Some(Some(entry.location)) && !entry.location.is_tombstone()
+            });
+            self.entries = span.entries.into_iter();
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn next_entry(&mut self) -> Option<Result<Entry>> {
+        while self.unseen > 0 {
+            if let Some(entry) = self.entries.next() {
+                self.unseen -= 1;
+                return Some(Ok(entry));
+            }
+            match self.read_commit() {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.unseen -= 1;
+                    let reason = "an indexed record is not in the log";
+                    let unknown = || Damage::new("the store's log".as_ref(), 0, reason);
+                    return Some(Err(self.gap.clone().unwrap_or_else(unknown).into()));
+                }
+                Err(error) => {
+                    self.unseen = 0;
+                    return Some(Err(ends_the_walk(error)));
+                }
+            }
+        }
+        None
+    }
+
+    /// The next record. Each damaged one is an [`Error::Damaged`]; other errors end the walk.
+    pub fn next_record(&mut self) -> Option<Result<Record>> {
+        let entry = self.next_entry()?;
+        Some(entry.and_then(|entry| read_entry(&self.state, entry).map(Record::new)))
+    }
+}
+
+/// Keeps an index that fails in mid-walk from passing for the damage of one record.
+fn ends_the_walk(error: Error) -> Error {
+    match error {
+        Error::Damaged(damage) => {
+            let cause = format!("{} while the store was being listed", damage.reason);
+            Error::io("read", &damage.path)(std::io::Error::other(cause))
+        }
+        error => error,
+    }
+}
+
+/// The keys of a store, from [`Store::keys`](crate::Store::keys).
+pub struct Keys(pub(crate) Live);
+
+impl Iterator for Keys {
+    type Item = Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let entry = self.0.next_entry()?;
+        Some(entry.and_then(|entry| read_key(&self.0.state, entry)))
+    }
+}
+
+/// The records of a store, from [`Store::records`](crate::Store::records).
+pub struct Records(pub(crate) Live);
+
+impl Records {
+    /// How many of the records have been yielded.
+    pub fn progress(&self) -> Progress {
+        self.0.progress()
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next_record()
+    }
+}
+
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Keys").field(&self.0.progress()).finish()
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Records").field(&self.progress()).finish()
+    }
+}

@@ -1,0 +1,13 @@
+//! Finding keys, and reading their records.
+
+mod gather;
+mod list;
+mod locate;
+mod plan;
+
+pub(crate) use gather::gather;
+pub use gather::{Column, Gathered};
+pub use list::{Keys, Records};
+pub(crate) use list::{Live, read_entry};
+pub use locate::Lookup;
+pub(crate) use locate::{Located, Place, read_record};
