@@ -1,0 +1,194 @@
+use burn::module::{ParamGroup, ParamId};
+
+use crate::{
+    AdamW, Decay, Error, Kernel,
+    rule::{Rule, positive},
+    state::Variant,
+};
+
+/// The settings of an [`AdamW`]. The defaults are those of PyTorch's `AdamW`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct AdamWBuilder {
+    rule: Rule,
+    groups: Vec<Group>,
+    pub(crate) variant: Variant,
+    pub(crate) max_norm: Option<f64>,
+    pub(crate) loss_scale: f64,
+    pub(crate) skip_non_finite: bool,
+    pub(crate) seed: u64,
+    pub(crate) kernel: Option<Kernel>,
+}
+
+impl Default for AdamWBuilder {
+    fn default() -> Self {
+        Self {
+            rule: Rule::PYTORCH,
+            groups: Vec::new(),
+            variant: Variant::default(),
+            max_norm: None,
+            loss_scale: 1.0,
+            skip_non_finite: false,
+            seed: 0,
+            kernel: None,
+        }
+    }
+}
+
+impl AdamWBuilder {
+    /// The decay rates of the first and second moments, each in [0, 1). Default: 0.9 and 0.999.
+    pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {
+        (self.rule.beta1, self.rule.beta2) = (beta1, beta2);
+        self
+    }
+
+    /// What is added to the root of the corrected second moment. Default: 1e-8.
+    pub fn epsilon(mut self, epsilon: f64) -> Self {
+        self.rule.epsilon = epsilon;
+        self
+    }
+
+    /// The strength of weight decay. Default: 0.01. With 0, this is plain Adam.
+    pub fn weight_decay(mut self, weight_decay: f64) -> Self {
+        self.rule.weight_decay = weight_decay;
+        self
+    }
+
+    /// The kind of weight decay. Default: [`Decay::Decoupled`].
+    pub fn decay(mut self, decay: Decay) -> Self {
+        self.rule.decay = decay;
+        self
+    }
+
+    /// Divides by the largest second moment so far, which costs one more value of state per weight.
+    pub fn amsgrad(mut self, amsgrad: bool) -> Self {
+        self.variant.amsgrad = amsgrad;
+        self
+    }
+
+    /// Keeps both moments in bf16, rounded stochastically, on any backend.
+    pub fn bf16_moments(mut self, bf16_moments: bool) -> Self {
+        self.variant.bf16_moments = bf16_moments;
+        self
+    }
+
+    /// The seed of stochastic rounding. Default: 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Gives some parameters their own settings. A parameter takes the last group that matches it.
+    pub fn group(mut self, group: Group) -> Self {
+        self.groups.push(group);
+        self
+    }
+
+    /// Scales all gradients down together, so that their joint L2 norm is at most `max_norm`.
+    pub fn clip_global_norm(mut self, max_norm: f64) -> Self {
+        self.max_norm = Some(max_norm);
+        self
+    }
+
+    /// Divides the gradients by `scale` before clipping. See also [`AdamW::set_loss_scale`].
+    pub fn loss_scale(mut self, scale: f64) -> Self {
+        self.loss_scale = scale;
+        self
+    }
+
+    /// Passes over a step in which any gradient is infinite or NaN; [`AdamW::last_step`] tells.
+    pub fn skip_non_finite(mut self, skip: bool) -> Self {
+        self.skip_non_finite = skip;
+        self
+    }
+
+    /// Insists on one kernel, where the default is the fastest for each parameter's device.
+    pub fn kernel(mut self, kernel: Kernel) -> Self {
+        self.kernel = Some(kernel);
+        self
+    }
+
+    /// Checks the settings and makes the optimizer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`] names a value that is out of range or NaN.
+    pub fn build(self) -> Result<AdamW, Error> {
+        self.rule.validate()?;
+        for group in &self.groups {
+            group.apply(self.rule).validate()?;
+        }
+        if let Some(max_norm) = self.max_norm {
+            positive("clip_global_norm", max_norm)?;
+        }
+        positive("loss_scale", self.loss_scale)?;
+        Ok(AdamW::new(self))
+    }
+
+    pub(crate) fn rule_for(&self, id: ParamId, path: &str) -> Rule {
+        self.groups
+            .iter()
+            .rfind(|group| group.members.matches(&id, Some(path)))
+            .map_or(self.rule, |group| group.apply(self.rule))
+    }
+}
+
+/// Settings for some of the parameters. What is not set here comes from the builder.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Group {
+    members: ParamGroup,
+    betas: Option<(f64, f64)>,
+    epsilon: Option<f64>,
+    weight_decay: Option<f64>,
+    lr_scale: f64,
+}
+
+impl Group {
+    /// A group of the parameters that Burn's `members` matches, by path or by id.
+    pub fn new(members: ParamGroup) -> Self {
+        Self {
+            members,
+            betas: None,
+            epsilon: None,
+            weight_decay: None,
+            lr_scale: 1.0,
+        }
+    }
+
+    /// The group's [betas](AdamWBuilder::betas).
+    pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {
+        self.betas = Some((beta1, beta2));
+        self
+    }
+
+    /// The group's [epsilon](AdamWBuilder::epsilon).
+    pub fn epsilon(mut self, epsilon: f64) -> Self {
+        self.epsilon = Some(epsilon);
+        self
+    }
+
+    /// The group's [weight decay](AdamWBuilder::weight_decay).
+    pub fn weight_decay(mut self, weight_decay: f64) -> Self {
+        self.weight_decay = Some(weight_decay);
+        self
+    }
+
+    /// Multiplies each step's learning rate for this group. Default: 1.
+    pub fn lr_scale(mut self, lr_scale: f64) -> Self {
+        self.lr_scale = lr_scale;
+        self
+    }
+
+    fn apply(&self, base: Rule) -> Rule {
+        let (beta1, beta2) = self.betas.unwrap_or((base.beta1, base.beta2));
+        Rule {
+            beta1,
+            beta2,
+            epsilon: self.epsilon.unwrap_or(base.epsilon),
+            weight_decay: self.weight_decay.unwrap_or(base.weight_decay),
+            decay: base.decay,
+            lr_scale: self.lr_scale,
+        }
+    }
+}

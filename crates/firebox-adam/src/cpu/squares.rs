@@ -1,0 +1,78 @@
+//! The sum of squares behind the global norm.
+
+use bytemuck::{Pod, cast_slice};
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+
+use super::{
+    Precision, Vectors,
+    task::BLOCK,
+    threads::{share, threads_for},
+    vectors::Loop,
+};
+
+/// The pieces and the lanes are fixed, and so is the order of additions: the sum has the same bits
+/// for any thread count and vector width.
+const PIECE: usize = 16 * 1024;
+const LANES: usize = 32;
+
+/// Adds in f64, where no f32's square overflows.
+pub(crate) fn sum_squares(tensors: &[(&[u8], Precision)]) -> f64 {
+    let mut pieces: Vec<_> = tensors
+        .iter()
+        .flat_map(|&(bytes, precision)| {
+            bytes
+                .chunks(PIECE * precision.size())
+                .map(move |piece| (piece, precision, 0.0))
+        })
+        .collect();
+    let values = tensors
+        .iter()
+        .map(|(bytes, precision)| bytes.len() / precision.size())
+        .sum();
+    let vectors = Vectors::widest();
+    share(
+        threads_for(values),
+        pieces.iter_mut(),
+        |(bytes, precision, sum)| {
+            *sum = match precision {
+                Precision::F64 => vectors.run(Squares::<f64>(cast_slice(bytes))),
+                Precision::F32 => vectors.run(Squares::<f32>(cast_slice(bytes))),
+                Precision::F16 => half_squares::<f16>(cast_slice(bytes), vectors),
+                Precision::Bf16 => half_squares::<bf16>(cast_slice(bytes), vectors),
+            }
+        },
+    );
+    pieces.iter().map(|&(_, _, sum)| sum).sum()
+}
+
+fn half_squares<H: Pod>(values: &[H], vectors: Vectors) -> f64
+where
+    [H]: HalfFloatSliceExt,
+{
+    let mut wide = [0.0_f32; BLOCK];
+    let block_sums = values.chunks(BLOCK).map(|block| {
+        let wide = &mut wide[..block.len()];
+        block.convert_to_f32_slice(wide);
+        vectors.run(Squares(wide))
+    });
+    block_sums.sum()
+}
+
+struct Squares<'a, F>(&'a [F]);
+
+impl<F: Copy + Into<f64>> Loop for Squares<'_, F> {
+    type Output = f64;
+
+    #[inline(always)]
+    fn run(self) -> f64 {
+        let (rows, tail) = self.0.as_chunks::<LANES>();
+        let mut lanes = [0.0_f64; LANES];
+        for row in rows {
+            for (lane, &value) in lanes.iter_mut().zip(row) {
+                *lane += value.into() * value.into();
+            }
+        }
+        let tail: f64 = tail.iter().map(|&value| value.into() * value.into()).sum();
+        lanes.iter().sum::<f64>() + tail
+    }
+}

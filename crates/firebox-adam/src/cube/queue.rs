@@ -1,0 +1,93 @@
+//! Burn's `Cube` is the bare backend, or `Fusion` around it if any crate in the build asks for
+//! that. Both are served always, because a feature of this crate could not know which it is.
+
+use std::{fmt::Debug, marker::PhantomData};
+
+use burn::{
+    backend::{Backend, TensorMetadata, tensor::FloatTensor},
+    tensor::{DType, Shape},
+};
+use burn_cubecl::{CubeBackend, tensor::CubeTensor};
+use burn_fusion::{
+    ExecutionError, Fusion, FusionBackend, FusionHandle,
+    custom::{CustomOpIr, HandleContainer, Operation, OperationIr, StreamId, TensorIr},
+};
+
+/// One kernel launch, with all that it needs but its tensors.
+pub(super) trait Launch: Clone + Debug + Send + Sync + 'static {
+    const NAME: &'static str;
+
+    /// What `launch` will return for inputs of these shapes and dtypes.
+    fn outputs(&self, inputs: Vec<(Shape, DType)>) -> Vec<(Shape, DType)>;
+
+    fn launch(&self, inputs: Vec<CubeTensor>) -> Vec<CubeTensor>;
+}
+
+pub(super) trait Queue: Backend {
+    fn submit(launch: impl Launch, inputs: Vec<FloatTensor<Self>>) -> Vec<FloatTensor<Self>>;
+}
+
+impl Queue for CubeBackend {
+    fn submit(launch: impl Launch, inputs: Vec<CubeTensor>) -> Vec<CubeTensor> {
+        launch.launch(inputs)
+    }
+}
+
+impl<B: FusionBackend + Queue> Queue for Fusion<B> {
+    fn submit(launch: impl Launch, inputs: Vec<FloatTensor<Self>>) -> Vec<FloatTensor<Self>> {
+        let client = inputs[0].client.clone();
+        let outputs: Vec<_> = launch
+            .outputs(
+                inputs
+                    .iter()
+                    .map(|input| (input.shape(), input.dtype))
+                    .collect(),
+            )
+            .into_iter()
+            .map(|(shape, dtype)| TensorIr::uninit(client.create_empty_handle(), shape, dtype))
+            .collect();
+        let inputs: Vec<_> = inputs.into_iter().map(|input| input.into_ir()).collect();
+        let deferred = Deferred::<B, _> {
+            launch,
+            inputs,
+            outputs,
+            backend: PhantomData,
+        };
+        client.register(StreamId::current(), deferred.describe(), deferred)
+    }
+}
+
+#[derive(Debug)]
+struct Deferred<B, L> {
+    launch: L,
+    inputs: Vec<TensorIr>,
+    outputs: Vec<TensorIr>,
+    backend: PhantomData<B>,
+}
+
+impl<B, L: Launch> Deferred<B, L> {
+    fn describe(&self) -> OperationIr {
+        OperationIr::Custom(CustomOpIr::new(L::NAME, &self.inputs, &self.outputs))
+    }
+}
+
+impl<B: FusionBackend + Queue, L: Launch> Operation<B::FusionRuntime> for Deferred<B, L> {
+    fn execute(
+        &self,
+        handles: &mut HandleContainer<FusionHandle<B::FusionRuntime>>,
+    ) -> Result<(), ExecutionError> {
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|input| handles.get_float_tensor::<B>(input))
+            .collect();
+        for (output, tensor) in self
+            .outputs
+            .iter()
+            .zip(B::submit(self.launch.clone(), inputs))
+        {
+            handles.register_float_tensor::<B>(&output.id, tensor);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! The update rule: its settings, and the scalars that every kernel derives one step from.
+
+use crate::Error;
+
+/// How weight decay enters the update.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Decay {
+    /// AdamW: the weight shrinks by `lr × weight_decay`, apart from the gradient.
+    #[default]
+    Decoupled,
+    /// Adam: `weight_decay × weight` is added to the gradient.
+    L2,
+    /// Decoupled, but only where the weight and its first moment have the same sign.
+    Cautious,
+}
+
+/// The settings that one parameter is stepped with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rule {
+    pub beta1: f64,
+    pub beta2: f64,
+    pub epsilon: f64,
+    pub weight_decay: f64,
+    pub decay: Decay,
+    pub lr_scale: f64,
+}
+
+impl Rule {
+    pub const PYTORCH: Self = Self {
+        beta1: 0.9,
+        beta2: 0.999,
+        epsilon: 1e-8,
+        weight_decay: 1e-2,
+        decay: Decay::Decoupled,
+        lr_scale: 1.0,
+    };
+
+    pub fn validate(&self) -> Result<(), Error> {
+        for (name, beta) in [("beta1", self.beta1), ("beta2", self.beta2)] {
+            require((0.0..1.0).contains(&beta), name, "in [0, 1)", beta)?;
+        }
+        non_negative("epsilon", self.epsilon)?;
+        non_negative("weight_decay", self.weight_decay)?;
+        non_negative("lr_scale", self.lr_scale)
+    }
+
+    /// The scalars of a parameter's `step`-th update, counted from 1.
+    pub fn coefficients(&self, lr: f64, step: u64, grad_scale: f64) -> Coefficients<f64> {
+        let lr = lr * self.lr_scale;
+        let shrunk = 1.0 - lr * self.weight_decay;
+        let (l2, keep_aligned, keep_opposed) = match self.decay {
+            Decay::Decoupled => (0.0, shrunk, shrunk),
+            Decay::L2 => (self.weight_decay, 1.0, 1.0),
+            Decay::Cautious => (0.0, shrunk, 1.0),
+        };
+        Coefficients {
+            grad_scale,
+            l2,
+            beta1: self.beta1,
+            gain1: 1.0 - self.beta1,
+            beta2: self.beta2,
+            gain2: 1.0 - self.beta2,
+            correction2: (1.0 - self.beta2.powf(step as f64)).sqrt().recip(),
+            epsilon: self.epsilon,
+            step_size: lr / (1.0 - self.beta1.powf(step as f64)),
+            keep_aligned,
+            keep_opposed,
+        }
+    }
+}
+
+/// Every kernel computes, for each weight `w` with gradient `g` and moments `m` and `v`:
+///
+/// ```text
+/// g = g·grad_scale + w·l2
+/// m = m·beta1 + g·gain1
+/// v = v·beta2 + g·g·gain2
+/// w = w·keep − step_size·m / (√v·correction2 + epsilon)
+/// ```
+///
+/// AMSGrad takes the root of the largest `v` so far instead.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coefficients<F> {
+    pub grad_scale: F,
+    pub l2: F,
+    pub beta1: F,
+    pub gain1: F,
+    pub beta2: F,
+    pub gain2: F,
+    pub correction2: F,
+    pub epsilon: F,
+    pub step_size: F,
+    /// `keep` where the weight and the new first moment have the same sign.
+    pub keep_aligned: F,
+    /// `keep` elsewhere.
+    pub keep_opposed: F,
+}
+
+impl Coefficients<f64> {
+    pub fn map<F>(&self, convert: impl Fn(f64) -> F) -> Coefficients<F> {
+        Coefficients {
+            grad_scale: convert(self.grad_scale),
+            l2: convert(self.l2),
+            beta1: convert(self.beta1),
+            gain1: convert(self.gain1),
+            beta2: convert(self.beta2),
+            gain2: convert(self.gain2),
+            correction2: convert(self.correction2),
+            epsilon: convert(self.epsilon),
+            step_size: convert(self.step_size),
+            keep_aligned: convert(self.keep_aligned),
+            keep_opposed: convert(self.keep_opposed),
+        }
+    }
+}
+
+/// The multipliers of the integer hash behind stochastic rounding. The CPU and the GPU share them.
+pub(crate) const NOISE_MULTIPLIERS: [u32; 2] = [0x7feb_352d, 0x846c_a68b];
+
+pub(crate) fn non_negative(name: &'static str, value: f64) -> Result<(), Error> {
+    require(
+        value.is_finite() && value >= 0.0,
+        name,
+        "finite and at least 0",
+        value,
+    )
+}
+
+pub(crate) fn positive(name: &'static str, value: f64) -> Result<(), Error> {
+    require(
+        value.is_normal() && value > 0.0,
+        name,
+        "finite and above 0",
+        value,
+    )
+}
+
+fn require(
+    holds: bool,
+    name: &'static str,
+    expected: &'static str,
+    found: f64,
+) -> Result<(), Error> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::Setting {
+            name,
+            expected,
+            found,
+        })
+    }
+}
