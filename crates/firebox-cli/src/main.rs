@@ -1,5 +1,6 @@
 //! The firebox command: stores, reports and comparisons.
 
+mod compare;
 mod report;
 
 use std::{
@@ -21,12 +22,15 @@ struct Cli {
 enum Command {
     /// Render results files to standard output
     Report(report::Args),
+    /// Say which rows got faster or slower, and fail on a regression
+    Compare(compare::Args),
 }
 
 /// A command returns status 1 itself, for damaged data or a regression. An error is a wrong call.
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Report(args) => report::run(&args),
+        Command::Compare(args) => compare::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

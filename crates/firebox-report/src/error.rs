@@ -1,6 +1,6 @@
 use std::{io, path::PathBuf};
 
-/// Why results could not be read or written.
+/// Why results could not be read, written or compared.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -49,4 +49,24 @@ pub enum Error {
         /// The newest format that this version reads.
         supported: u32,
     },
+    /// The folder holds no results file.
+    #[error("{} holds no results: expected *.json files, or folders that hold a results.json", path.display())]
+    NoRuns {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// A comparison's threshold is negative or not finite.
+    #[error("the threshold must be a percentage of 0 or more, not {0}")]
+    Threshold(f64),
+    /// The runs to compare were made on different hardware.
+    #[error("the runs were made on different hardware: {one} against {other}")]
+    DifferentHardware {
+        /// The processor or adapter of one run.
+        one: String,
+        /// That of another.
+        other: String,
+    },
+    /// No row can be judged.
+    #[error("nothing is comparable: {0}")]
+    NothingComparable(String),
 }

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
@@ -21,6 +21,23 @@ impl Results {
         parse(path, &bytes)
     }
 
+    /// Reads repeated runs: one file, or a folder's `*.json` files and the `results.json` of each
+    /// folder in it, in the order of their names.
+    pub fn read_runs(path: impl AsRef<Path>) -> Result<Vec<Self>, Error> {
+        let path = path.as_ref();
+        if !path.is_dir() {
+            return Ok(vec![Self::read(path)?]);
+        }
+        let files = results_files(path).map_err(|cause| Error::Read {
+            path: path.into(),
+            cause,
+        })?;
+        if files.is_empty() {
+            return Err(Error::NoRuns { path: path.into() });
+        }
+        files.iter().map(Self::read).collect()
+    }
+
     /// Writes the results as JSON, making the folder if it is missing. A reader sees the old file
     /// or the new one, never a part.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
@@ -32,6 +49,21 @@ impl Results {
         // Serialising fails only on maps whose keys are not strings, and the model has none.
         serde_json::to_string(self).expect("results are plain data") + "\n"
     }
+}
+
+fn results_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let nested = path.join("results.json");
+        if nested.is_file() {
+            files.push(nested);
+        } else if path.is_file() && path.extension().is_some_and(|ending| ending == "json") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Results, Error> {

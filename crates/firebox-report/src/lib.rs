@@ -1,11 +1,19 @@
 #![doc = include_str!("../README.md")]
 
+mod compare;
 mod error;
 mod file;
+mod group;
+mod merge;
 mod model;
+#[cfg(feature = "render")]
+mod render;
+mod speedup;
 
+pub use compare::{Change, Comparison, ComparisonBuilder, Outcome};
 pub use error::Error;
 pub use model::{
     Backend, Better, Bound, FORMAT, Finding, Measurement, Position, Ratio, Results, Row, RowId,
     Series, Status, Suite, System, Target, Unit, Verdict,
 };
+pub use speedup::Speedup;

@@ -5,59 +5,58 @@ use super::Unit;
 impl Unit {
     /// A figure to three significant digits with a fitting prefix, such as `21.0 µs` or `1.50 MiB`.
     pub fn format(&self, value: f64) -> String {
+        self.format_digits(value, 3)
+    }
+
+    /// [`Unit::format`] with another number of significant digits, from 1 to 17.
+    pub fn format_digits(&self, value: f64, digits: usize) -> String {
         if !value.is_finite() {
             return value.to_string().replace("inf", "∞");
         }
+        let digits = digits.clamp(1, 17);
+        let scaled = |mut value: f64, step: f64, suffixes: &[&str]| {
+            let mut index = 0;
+            while value.abs().round() >= step && index + 1 < suffixes.len() {
+                value /= step;
+                index += 1;
+            }
+            significant(value, digits) + suffixes[index]
+        };
+        let plain = || match value.fract() == 0.0 && value.abs() < 1e12 {
+            true => grouped(value),
+            false => significant(value, digits),
+        };
+        let bytes = || match value.abs() < 1024.0 {
+            true => plain() + " B",
+            false => scaled(value / 1024.0, 1024.0, &[" KiB", " MiB", " GiB", " TiB"]),
+        };
         match self {
             Self::Nanoseconds => scaled(value, 1e3, &[" ns", " µs", " ms", " s"]),
-            Self::Bytes => bytes(value),
-            Self::BytesPerSecond => bytes(value) + "/s",
+            Self::Bytes => bytes(),
+            Self::BytesPerSecond => bytes() + "/s",
             Self::PerSecond => scaled(value, 1e3, &["/s", "k/s", "M/s", "G/s"]),
-            Self::Ratio => significant(value) + "×",
-            Self::Fraction => significant(value * 100.0) + "%",
-            Self::Count | Self::Number => plain(value),
-            Self::Other(name) => format!("{} {name}", plain(value)).trim_end().into(),
+            Self::Ratio => significant(value, digits) + "×",
+            Self::Fraction => significant(value * 100.0, digits) + "%",
+            Self::Count | Self::Number => plain(),
+            Self::Other(name) => format!("{} {name}", plain()).trim_end().into(),
         }
     }
 }
 
-fn bytes(value: f64) -> String {
-    if value.abs() < 1024.0 {
-        return plain(value) + " B";
+fn significant(value: f64, digits: usize) -> String {
+    if value == 0.0 {
+        return "0".into();
     }
-    scaled(value / 1024.0, 1024.0, &[" KiB", " MiB", " GiB", " TiB"])
-}
-
-fn scaled(mut value: f64, step: f64, suffixes: &[&str]) -> String {
-    let mut index = 0;
-    while value.abs().round() >= step && index + 1 < suffixes.len() {
-        value /= step;
-        index += 1;
-    }
-    significant(value) + suffixes[index]
-}
-
-fn plain(value: f64) -> String {
-    if value.fract() == 0.0 && value.abs() < 1e12 {
-        grouped(value)
-    } else {
-        significant(value)
-    }
-}
-
-fn significant(value: f64) -> String {
-    // The limits sit where rounding carries, so that 9.996 reads 10.0 and not 10.00.
-    let decimals = match value.abs() {
-        0.0 => return "0".into(),
-        size if !(0.001..1e12).contains(&size) => return format!("{value:.2e}"),
-        99.95.. => return grouped(value),
-        9.995.. => 1,
-        0.9995.. => 2,
-        0.09995.. => 3,
-        0.009995.. => 4,
-        _ => 5,
+    // The exponent is read after rounding, so that 9.996 reads 10.0 and not 10.00.
+    let scientific = format!("{value:.*e}", digits - 1);
+    let exponent = scientific.split_once('e').map(|(_, tail)| tail.parse());
+    let Some(Ok(exponent @ -3..12_isize)) = exponent else {
+        return scientific;
     };
-    format!("{value:.decimals$}")
+    match (digits - 1).saturating_add_signed(-exponent) {
+        0 => grouped(value),
+        decimals => format!("{value:.decimals$}"),
+    }
 }
 
 fn grouped(value: f64) -> String {

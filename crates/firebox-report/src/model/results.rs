@@ -44,6 +44,9 @@ pub struct Results {
     /// What the suites concluded from their figures.
     #[serde(default)]
     pub findings: Vec<Finding>,
+    /// The provenance of the runs that were [merged](Results::merge) in, without their rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<Results>,
 }
 
 fn yes() -> bool {
@@ -67,12 +70,21 @@ impl Results {
             measurements: Vec::new(),
             targets: Vec::new(),
             findings: Vec::new(),
+            merged: Vec::new(),
         }
     }
 
     /// The backend of that name.
     pub fn backend(&self, name: &str) -> Option<&Backend> {
         self.backends.iter().find(|backend| backend.name == name)
+    }
+
+    /// A backend's name as reports show it, which says so if its adapter is a software one.
+    pub fn backend_label(&self, name: &str) -> String {
+        match self.backend(name) {
+            Some(backend) if backend.software => format!("{name} (software)"),
+            _ => name.into(),
+        }
     }
 
     /// The rows that failed.
@@ -121,6 +133,20 @@ impl System {
             ..Self::default()
         }
     }
+
+    pub(crate) fn is_same_machine(&self, other: &Self) -> bool {
+        (&self.cpu, self.threads) == (&other.cpu, other.threads)
+    }
+
+    pub(crate) fn processor(&self) -> String {
+        let cpu = Some(self.cpu.as_str()).filter(|cpu| !cpu.is_empty());
+        let cpu = cpu.unwrap_or("an unknown processor");
+        match self.threads {
+            0 => cpu.into(),
+            1 => format!("{cpu}, 1 thread"),
+            threads => format!("{cpu}, {threads} threads"),
+        }
+    }
 }
 
 /// A backend and the device that it ran on.
@@ -163,6 +189,19 @@ impl Backend {
     pub fn driver(mut self, driver: impl Into<String>) -> Self {
         self.driver = Some(driver.into());
         self
+    }
+
+    pub(crate) fn is_same_device(&self, other: &Self) -> bool {
+        (&self.device, self.software) == (&other.device, other.software)
+    }
+
+    pub(crate) fn adapter(&self) -> String {
+        let kind = if self.software {
+            ", a software adapter"
+        } else {
+            ""
+        };
+        format!("{}{kind}", self.device)
     }
 }
 

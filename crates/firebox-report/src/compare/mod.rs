@@ -1,0 +1,170 @@
+//! Old runs against new ones.
+
+mod matching;
+mod noise;
+
+use crate::{Error, Measurement, Results};
+
+/// What became of a row between the old runs and the new ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It fails in a new run, and failed in no old one.
+    NewlyFailed,
+    /// It was measured in an old run, and is absent or skipped in every new one.
+    Missing,
+    /// It got worse by more than the threshold and the noise.
+    Slower,
+    /// It got better by more than the threshold and the noise.
+    Faster,
+    /// The noise leaves open whether it moved by more than the threshold.
+    Unclear,
+    /// It moved by less than the threshold.
+    Same,
+    /// Its params, unit or direction differ between the runs.
+    Incomparable,
+    /// It was measured in the new runs only.
+    Added,
+    /// It has no direction, is a supporting figure, or has no value in the new runs as before.
+    NotJudged,
+}
+
+impl Outcome {
+    /// The outcome in a word or two.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NewlyFailed => "newly failed",
+            Self::Missing => "missing",
+            Self::Slower => "slower",
+            Self::Faster => "faster",
+            Self::Unclear => "unclear",
+            Self::Same => "same",
+            Self::Incomparable => "incomparable",
+            Self::Added => "added",
+            Self::NotJudged => "not judged",
+        }
+    }
+
+    /// Whether it should stop a change from being merged.
+    pub fn is_regression(self) -> bool {
+        matches!(self, Self::NewlyFailed | Self::Missing | Self::Slower)
+    }
+}
+
+/// One row across the runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change<'a> {
+    /// The row: from a new run if one has it, and the failed one if it newly failed.
+    pub row: &'a Measurement,
+    /// What became of it.
+    pub outcome: Outcome,
+    /// Its value in the old runs: their geometric mean, or their mean if one is not positive.
+    pub old: Option<f64>,
+    /// Its value in the new runs.
+    pub new: Option<f64>,
+    /// The least factor, either way, by which it must move to be sure to be called faster or
+    /// slower. Absent for a row that is not judged, or that has a value of zero or less.
+    pub resolution: Option<f64>,
+}
+
+/// Old runs against new ones, row by row.
+///
+/// Samples of one process understate how far a figure moves between processes. So a change is
+/// weighed against the row's samples, the spread between its repeated runs, and how far the other
+/// rows moved. Holm's method then keeps the chance of a false alarm in the whole file at 1%, as
+/// far as that model of the noise holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Comparison<'a> {
+    /// The old runs.
+    pub old: &'a [Results],
+    /// The new runs.
+    pub new: &'a [Results],
+    /// The change, in percent, under which a row counts as the same.
+    pub threshold: f64,
+    /// Every row, in the order of the files.
+    pub changes: Vec<Change<'a>>,
+    /// How the hardware differs, if it does and that was allowed.
+    pub hardware_difference: Option<[String; 2]>,
+}
+
+impl<'a> Comparison<'a> {
+    /// The threshold in percent, unless another is set.
+    pub const DEFAULT_THRESHOLD: f64 = 5.0;
+
+    /// Starts a comparison of one or more runs on each side.
+    pub fn builder(old: &'a [Results], new: &'a [Results]) -> ComparisonBuilder<'a> {
+        ComparisonBuilder {
+            old,
+            new,
+            threshold: Self::DEFAULT_THRESHOLD,
+            allow_different_hardware: false,
+        }
+    }
+
+    /// The rows that got slower, went missing or newly failed.
+    pub fn regressions(&self) -> impl Iterator<Item = &Change<'a>> {
+        let changes = self.changes.iter();
+        changes.filter(|change| change.outcome.is_regression())
+    }
+}
+
+/// The settings of a [`Comparison`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ComparisonBuilder<'a> {
+    old: &'a [Results],
+    new: &'a [Results],
+    threshold: f64,
+    allow_different_hardware: bool,
+}
+
+impl<'a> ComparisonBuilder<'a> {
+    /// Sets the change, in percent, under which a row counts as the same.
+    pub fn threshold(mut self, percent: f64) -> Self {
+        self.threshold = percent;
+        self
+    }
+
+    /// Compares runs even if their processor, thread count or adapter differs.
+    pub fn allow_different_hardware(mut self, allow: bool) -> Self {
+        self.allow_different_hardware = allow;
+        self
+    }
+
+    /// Compares the runs. It is an error if the hardware differs or no row can be judged.
+    pub fn build(self) -> Result<Comparison<'a>, Error> {
+        if !(0.0..f64::INFINITY).contains(&self.threshold) {
+            return Err(Error::Threshold(self.threshold));
+        }
+        let hardware_difference = hardware_difference(self.old, self.new);
+        if !self.allow_different_hardware
+            && let Some([one, other]) = hardware_difference
+        {
+            return Err(Error::DifferentHardware { one, other });
+        }
+        let histories = matching::histories(self.old, self.new);
+        matching::check_comparable(&histories)?;
+        Ok(Comparison {
+            old: self.old,
+            new: self.new,
+            threshold: self.threshold,
+            changes: noise::judge(&histories, self.threshold),
+            hardware_difference,
+        })
+    }
+}
+
+fn hardware_difference(old: &[Results], new: &[Results]) -> Option<[String; 2]> {
+    let runs: Vec<_> = old.iter().chain(new).flat_map(Results::runs).collect();
+    let first = &runs.first()?.system;
+    if let Some(run) = runs.iter().find(|run| !run.system.is_same_machine(first)) {
+        return Some([first.processor(), run.system.processor()]);
+    }
+    let backends = || runs.iter().flat_map(|run| &run.backends);
+    backends().find_map(|one| {
+        let other = backends().find(|b| b.name == one.name && !b.is_same_device(one))?;
+        Some([one, other].map(|backend| format!("{} on {}", backend.name, backend.adapter())))
+    })
+}

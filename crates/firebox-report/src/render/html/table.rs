@@ -1,0 +1,54 @@
+use maud::{Markup, html};
+
+use crate::render::table::{Column, Table, Tone};
+
+/// A last column of pictures: an axis in the head, and a strip in each row.
+pub(in crate::render) struct Plots {
+    pub axis: Markup,
+    pub strips: Vec<Markup>,
+}
+
+pub(in crate::render) fn tone_class(tone: Tone) -> Option<&'static str> {
+    match tone {
+        Tone::Plain => None,
+        Tone::Good => Some("good"),
+        Tone::Bad => Some("bad"),
+        Tone::Unsure => Some("unsure"),
+    }
+}
+
+pub(super) fn table(table: &Table, plots: Option<Plots>) -> Markup {
+    if table.is_empty() {
+        return html! {};
+    }
+    let class = |column: &Column| match column {
+        Column::Name => None,
+        Column::Prose => Some("prose"),
+        Column::Figure => Some("figure"),
+    };
+    html! {
+        div.scroll { table {
+            thead { tr {
+                @for (title, column) in &table.columns { th class=[class(column)] { (title) } }
+                @if let Some(plots) = &plots { th.plot { (plots.axis) } }
+            } }
+            tbody {
+                @for (index, row) in table.rows.iter().enumerate() {
+                    tr {
+                        @for (cell, (_, column)) in row.iter().zip(&table.columns) {
+                            td class=[class(column)] {
+                                @match tone_class(cell.tone) {
+                                    Some(tone) => b class=(tone) { (cell.text) },
+                                    None => (cell.text),
+                                }
+                                @if !cell.aside.is_empty() { " " small { (cell.aside) } }
+                            }
+                        }
+                        @if let Some(plots) = &plots { td.plot { (plots.strips[index]) } }
+                    }
+                    "\n"
+                }
+            }
+        } }
+    }
+}

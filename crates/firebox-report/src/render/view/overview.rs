@@ -1,0 +1,170 @@
+//! The top of a report: caveats, totals, targets and trouble.
+
+use super::{View, bracketed, counted};
+use crate::{
+    Bound, Status, Target, Verdict,
+    group::{distinct, group_by},
+    render::table::{Cell, Column, Table, Tone},
+};
+
+/// One total, as in "11 of 14" "targets met" "2 missed, 1 unclear".
+pub(in crate::render) struct Tally {
+    pub figure: String,
+    pub label: &'static str,
+    pub rest: Vec<Cell>,
+}
+
+impl Tally {
+    fn new(label: &'static str, good: usize, rest: [(usize, &str, Tone); 2]) -> Option<Self> {
+        let total = good + rest[0].0 + rest[1].0;
+        let rest = rest.into_iter().filter(|(count, ..)| *count > 0);
+        let rest = rest.map(|(count, word, tone)| Cell::new(format!("{count} {word}")).tone(tone));
+        (total > 0).then(|| Self {
+            figure: format!("{good} of {total}"),
+            label,
+            rest: rest.collect(),
+        })
+    }
+}
+
+impl View<'_> {
+    /// What a reader must know before any figure.
+    pub fn caveats(&self) -> Vec<String> {
+        let results = self.results;
+        let mut caveats = Vec::new();
+        if !results.complete {
+            caveats.push("The run did not finish: this is what it had measured so far.".into());
+        }
+        if results.measurements.is_empty() {
+            caveats.push("Nothing was measured.".into());
+        }
+        for backend in results.backends.iter().filter(|backend| backend.software) {
+            caveats.push(format!(
+                "{} ran on {}. Its figures say nothing about a GPU.",
+                backend.name,
+                backend.adapter()
+            ));
+        }
+        if let duplicates @ [first, ..] = results.duplicates().as_slice() {
+            let rows = counted(duplicates.len(), "row");
+            caveats.push(format!(
+                "{rows} with the name of an earlier row, first {first}."
+            ));
+        }
+        caveats
+    }
+
+    pub fn tallies(&self) -> Vec<Tally> {
+        let verdicts = self.results.targets.iter().map(Target::verdict);
+        let targets = |verdict| verdicts.clone().filter(|v| *v == verdict).count();
+        let statuses = self.results.measurements.iter().map(|row| row.status);
+        let rows = |status| statuses.clone().filter(|s| *s == status).count();
+        let wins = self.speedups().filter(|s| s.is_win()).count();
+        let losses = self.speedups().filter(|s| s.is_loss()).count();
+        let ties = self.speedups().count() - wins - losses;
+        let unmet = [
+            (targets(Verdict::Missed), "missed", Tone::Bad),
+            (targets(Verdict::Unclear), "unclear", Tone::Unsure),
+        ];
+        let unwon = [
+            (losses, "lost", Tone::Bad),
+            (ties, "too close to call", Tone::Plain),
+        ];
+        let unmeasured = [
+            (rows(Status::Failed), "failed", Tone::Bad),
+            (rows(Status::Skipped), "skipped", Tone::Plain),
+        ];
+        let tallies = [
+            Tally::new("targets met", targets(Verdict::Met), unmet),
+            Tally::new("comparisons won", wins, unwon),
+            Tally::new("rows measured", rows(Status::Ok), unmeasured),
+        ];
+        tallies.into_iter().flatten().collect()
+    }
+
+    /// Every target, the missed ones first.
+    pub fn targets(&self) -> Table {
+        let verdicts = [Verdict::Missed, Verdict::Unclear, Verdict::Met];
+        let columns = [
+            ("Target", Column::Prose),
+            ("Case", Column::Name),
+            ("Backend", Column::Name),
+            ("Goal", Column::Figure),
+            ("Measured", Column::Figure),
+            ("Verdict", Column::Prose),
+        ];
+        let rows = verdicts.iter().flat_map(|verdict| {
+            let targets = self.results.targets.iter();
+            let groups = group_by(targets.filter(|t| t.verdict() == *verdict), |t| &t.id);
+            groups.into_iter().flat_map(|(_, targets)| {
+                let repeats = |index: usize| {
+                    index > 0 && targets[index - 1].description == targets[index].description
+                };
+                let rows = (0..targets.len()).map(|i| self.target_row(targets[i], !repeats(i)));
+                rows.collect::<Vec<_>>()
+            })
+        });
+        Table::new(columns, rows)
+    }
+
+    fn target_row(&self, target: &Target, describe: bool) -> Vec<Cell> {
+        let unit = &target.unit;
+        // A miss of 1.032 against 1.03 must not read as "1.03×, missed".
+        let mut figures = target.interval.map(Vec::from).unwrap_or_default();
+        figures.extend(target.value);
+        let tells_apart = |digits: &usize| {
+            let goal = unit.format_digits(target.threshold, *digits);
+            let mut others = figures.iter().filter(|figure| **figure != target.threshold);
+            others.all(|figure| unit.format_digits(*figure, *digits) != goal)
+        };
+        let digits = (3..8).find(tells_apart).unwrap_or(8);
+        let sign = match target.bound {
+            Some(Bound::AtLeast) => "≥ ",
+            Some(Bound::AtMost) => "≤ ",
+            None => "",
+        };
+        let verdict = target.verdict();
+        let tone = match verdict {
+            Verdict::Met => Tone::Good,
+            Verdict::Missed => Tone::Bad,
+            Verdict::Unclear => Tone::Unsure,
+        };
+        let description = target.description.as_deref().filter(|_| describe);
+        vec![
+            Cell::new(&target.id).aside(description.unwrap_or_default()),
+            target.case.as_deref().into(),
+            self.label(target.backend.as_deref()).into(),
+            Cell::new(format!("{sign}{}", unit.format(target.threshold))),
+            Cell::from(target.value.map(|value| unit.format_digits(value, digits)))
+                .aside(bracketed(unit, target.interval, digits)),
+            Cell::new(verdict.name())
+                .tone(tone)
+                .aside(target.reason.as_deref().unwrap_or_default()),
+        ]
+    }
+
+    /// The rows with this status, one line for each suite, backend and reason.
+    pub fn trouble(&self, status: Status) -> Table {
+        let rows = self.results.measurements.iter();
+        let groups = group_by(rows.filter(|row| row.status == status), |row| {
+            (&row.suite, row.backend.as_deref(), row.reason.as_deref())
+        });
+        let columns = [
+            ("Suite", Column::Name),
+            ("Backend", Column::Name),
+            ("Rows", Column::Prose),
+            ("Reason", Column::Prose),
+        ];
+        let lines = groups.into_iter().map(|((suite, backend, reason), rows)| {
+            let cases = distinct(rows.iter().map(|row| row.case.as_str()));
+            let subjects = distinct(rows.iter().map(|row| row.subject.as_str()));
+            vec![
+                Cell::new(suite),
+                self.label(backend).into(),
+                Cell::new(cases.join(", ")).aside(subjects.join(", ")),
+                reason.into(),
+            ]
+        });
+        Table::new(columns, lines)
+    }
+}
