@@ -73,12 +73,14 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Results, Error> {
         format: u64,
     }
 
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let invalid = |cause: String| Error::Invalid {
         path: path.into(),
         cause,
     };
     let explain = |error: serde_json::Error| {
-        if error.is_eof() {
+        // A cut inside a number that is being skipped is not reported as the end of the input.
+        if serde_json::from_slice::<serde_json::Value>(json).is_err_and(|error| error.is_eof()) {
             Error::Truncated {
                 path: path.into(),
                 bytes: bytes.len(),
@@ -87,7 +89,6 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Results, Error> {
             invalid(error.to_string())
         }
     };
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     // The version is read first, because a newer format may have changed any other field.
     let Header { format } = serde_json::from_slice(json).map_err(explain)?;
     if format > u64::from(FORMAT) {

@@ -1,7 +1,7 @@
 //! Tells a change from the noise between runs. Everything here is on a log scale, where 0.05 is
 //! about 5%, and a "deviation" is that of one run's value.
 
-use firebox_stats::{holm, mean, median, percentile, t_critical, t_p_value};
+use firebox_stats::{holm, mean, percentile, t_critical, t_p_value};
 
 use super::{
     Change, Outcome,
@@ -128,14 +128,25 @@ fn file_deviation(tracks: &[&Track]) -> f64 {
         // Without repeats, most rows are taken to be unchanged. Their common shift is left out,
         // or a change that slows everything would excuse itself.
         let changes: Vec<f64> = tracks.iter().map(|track| track.worsening).collect();
-        let shift = median(&changes).unwrap_or(0.0);
+        let shift = commonest(&changes);
         moves = changes.iter().map(|c| (c - shift).abs()).collect();
     }
     let at = |percent| percentile(&moves, percent).map_or(0.0, |p| p.value);
     // Each estimates the deviation of a normal distribution. The tail is what raises false alarms,
     // but real changes in a tenth of the rows would inflate it, so the middle limits it.
-    let (middle, tail) = (at(50.0) / 0.674, at(90.0) / 1.645);
+    let (middle, tail) = (at(40.0) / 0.524, at(90.0) / 1.645);
     tail.min(3.0 * middle) / std::f64::consts::SQRT_2
+}
+
+/// The middle of the narrowest range that holds a third of the values. Unlike the median, it stays
+/// within one cluster when half of the rows have moved.
+fn commonest(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let width = |range: &[f64]| range[range.len() - 1] - range[0];
+    let ranges = sorted.windows(sorted.len() / 3 + 1);
+    let narrowest = ranges.min_by(|a, b| width(a).total_cmp(&width(b)));
+    narrowest.map_or(0.0, |range| range[range.len() / 2])
 }
 
 pub(super) fn judge<'a>(histories: &[History<'a>], threshold_percent: f64) -> Vec<Change<'a>> {

@@ -1,0 +1,11 @@
+//! The promises of the result model, its renderings and the comparison of runs.
+
+mod browser;
+mod compare;
+mod file;
+mod merge;
+mod model;
+mod noise;
+mod render;
+mod sample;
+mod speedups;
