@@ -1,1 +1,25 @@
-//! A read-through cache around a frozen Burn module.
+#![doc = include_str!("../README.md")]
+
+mod cache;
+mod cached;
+mod data;
+mod error;
+mod identity;
+mod key;
+mod records;
+mod tensors;
+
+pub use cache::Cache;
+pub use cached::{Cached, CachedBuilder, Counters, Precompute};
+pub use data::{Batch, Collate, Features, Joined, Labeled, Row, RowBatcher, Sample};
+pub use error::{Error, LoadError, Result};
+pub use firebox_store as store;
+pub use identity::Storage;
+pub use key::{Key, Versioned};
+pub use tensors::{Input, Layout, Output, Padded, Reader, Writer};
+
+/// What the exported macros name, so that they do not depend on the caller's imports.
+#[doc(hidden)]
+pub mod __private {
+    pub use burn::tensor::Device;
+}

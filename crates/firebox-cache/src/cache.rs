@@ -1,0 +1,68 @@
+use std::path::Path;
+
+use firebox_store::{Store, StoreBuilder};
+
+use crate::identity::{self, Identity};
+use crate::key::KeyList;
+use crate::{Features, Key, Output, Result, Storage};
+
+/// The records of one module under one tag, which can be read without the module.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    store: Store,
+    storage: Storage,
+}
+
+impl Cache {
+    /// Opens the cache in `folder` that has `tag`, read-only.
+    ///
+    /// Fails, and lists what is there, if the tag names no cache or several.
+    pub fn open(folder: impl AsRef<Path>, tag: &str) -> Result<Self> {
+        Self::open_path(identity::find(folder.as_ref(), tag)?)
+    }
+
+    /// Opens one cache by its own path, read-only.
+    pub fn open_path(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &Store::builder().read_only(true))
+    }
+
+    /// Opens one cache by its own path, with other settings for its store.
+    pub fn open_with(path: impl AsRef<Path>, options: &StoreBuilder) -> Result<Self> {
+        let storage = Identity::parse(path.as_ref())?.storage;
+        Ok(Self {
+            store: options.open(path)?,
+            storage,
+        })
+    }
+
+    /// The outputs for `keys` as a data set, in that order. See [`Features::new`].
+    pub fn features<O: Output>(
+        &self,
+        keys: impl IntoIterator<Item = impl Key>,
+    ) -> Result<Features<O>> {
+        self.features_of(KeyList::new(keys))
+    }
+
+    pub(crate) fn features_of<O: Output>(&self, keys: KeyList) -> Result<Features<O>> {
+        Ok(Features::of(self.store.clone(), keys)?.default_float(self.is_rounded()))
+    }
+
+    /// The cache's own folder, which `firebox store` opens.
+    pub fn path(&self) -> &Path {
+        self.store.path()
+    }
+
+    /// The store, which has one record for each key.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// How floating-point values are kept.
+    pub fn storage(&self) -> Storage {
+        self.storage
+    }
+
+    pub(crate) fn is_rounded(&self) -> bool {
+        self.storage != Storage::Exact
+    }
+}

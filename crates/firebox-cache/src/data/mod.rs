@@ -1,0 +1,10 @@
+//! Stores as Burn data sets, and their items as batches.
+
+mod collate;
+mod combine;
+mod features;
+mod table;
+
+pub use collate::{Batch, Collate, RowBatcher};
+pub use combine::{Joined, Labeled, Sample};
+pub use features::{Features, Row};

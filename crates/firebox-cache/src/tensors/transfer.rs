@@ -1,0 +1,91 @@
+//! Moves data between host memory and devices, whose element types differ.
+
+use burn::tensor::kind::{Autodiff, Basic};
+use burn::tensor::{BoolStore, DType, Device, Tensor, TensorData};
+
+use crate::{Error, Result};
+
+/// Reads a tensor in a form that is the same on every backend.
+pub(crate) fn download<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Result<TensorData> {
+    let data = tensor
+        .try_into_data()
+        .map_err(|error| Error::Device(error.into()))?;
+    let common = match data.dtype() {
+        DType::Bool(_) => DType::Bool(BoolStore::U8),
+        DType::Flex32 => DType::F32,
+        _ => return Ok(data),
+    };
+    data.try_cast(common)
+        .map_err(|error| Error::Device(error.into()))
+}
+
+/// Where tensors are made, and in which element type.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub device: &'a Device,
+    /// Gives floats in the device's default type, and not in the stored one.
+    pub default_float: bool,
+}
+
+impl Target<'_> {
+    pub fn upload<const D: usize, K: Basic>(&self, data: TensorData) -> Result<Tensor<D, K>> {
+        let dtype = self.dtype_for(data.dtype());
+        if dtype != data.dtype() && !dtype.is_float() && !dtype.is_bool() {
+            check_range(&data, dtype)?;
+        }
+        Ok(Tensor::from_data(data, (self.device, dtype)))
+    }
+
+    /// The stored type where the device has it, and otherwise its default of the same kind.
+    pub fn dtype_for(&self, stored: DType) -> DType {
+        let use_default = stored.is_bool() || (self.default_float && stored.is_float());
+        if !use_default && self.device.supports_dtype(stored) {
+            return stored;
+        }
+        let settings = self.device.settings();
+        if stored.is_float() {
+            settings.float_dtype.into()
+        } else if stored.is_bool() {
+            settings.bool_dtype.into()
+        } else {
+            settings.int_dtype.into()
+        }
+    }
+}
+
+fn check_range(data: &TensorData, dtype: DType) -> Result<()> {
+    let bits = 8 * dtype.size() as u32;
+    let range = if dtype.is_uint() {
+        0..1i128 << bits
+    } else {
+        -(1 << (bits - 1))..1 << (bits - 1)
+    };
+    let outside = |value: &i128| !range.contains(value);
+    let found = if data.dtype().is_uint() {
+        data.iter::<u64>().map(i128::from).find(outside)
+    } else {
+        data.iter::<i64>().map(i128::from).find(outside)
+    };
+    found.map_or(Ok(()), |value| {
+        Err(Error::Unsupported(format!(
+            "the device has no {}, and {value} does not fit its {}",
+            data.dtype().name(),
+            dtype.name()
+        )))
+    })
+}
+
+/// Moves a tensor to `device` and into its autodiff context, as a constant.
+pub(crate) fn place<const D: usize, K: Autodiff>(
+    tensor: Tensor<D, K>,
+    device: &Device,
+) -> Tensor<D, K> {
+    let tensor = tensor.without_autodiff().to_device(device);
+    if !device.is_autodiff() {
+        return tensor;
+    }
+    // `Tensor::autodiff` would lose the device's checkpointing strategy, and Burn panics when two
+    // strategies meet. Only a tensor that is made on the device has it.
+    let dims = tensor.dims();
+    Tensor::empty(dims, (device, tensor.dtype())).slice_assign(dims.map(|dim| 0..dim), tensor)
+}

@@ -1,0 +1,193 @@
+use std::path::Path;
+
+use burn::data::dataloader::DataLoaderBuilder;
+use burn::data::dataloader::batcher::Batcher;
+use burn::data::dataset::Dataset;
+use burn::tensor::{self, Device, Int, Tensor};
+use firebox_cache::store::{DType, Field, Store};
+use firebox_cache::{Batch, Error, Features, Labeled, Padded, Row, RowBatcher, Versioned};
+use tempfile::tempdir;
+
+use crate::support::*;
+
+fn put(store: &Store, key: &str, shape: &[usize], values: &[f32]) {
+    let bytes: Vec<u8> = values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect();
+    store
+        .put(key, &[Field::new("imported", DType::F32, shape, &bytes)])
+        .unwrap();
+}
+
+/// Has `expected(&[id])` under each id below four.
+fn latents(path: &Path) -> Store {
+    let store = Store::open(path).unwrap();
+    (0..4).for_each(|id| put(&store, &id.to_string(), &[3], &expected(&[id])));
+    store
+}
+
+#[test]
+fn joined_stores_batch_together_with_padding_lengths_and_labels() {
+    let folder = tempdir().unwrap();
+    let texts = Store::open(folder.path().join("texts")).unwrap();
+    put(&texts, "a cat", &[2, 1], &[1.0, 2.0]);
+    put(&texts, "dog", &[1, 1], &[3.0]);
+    let images =
+        Features::<Tensor<2>>::new(latents(&folder.path().join("images")), [3, 0, 1]).unwrap();
+    let captions = Features::<Padded<3>>::new(texts, ["dog", "a cat", "dog"]).unwrap();
+    let data = Labeled::new(images.join(captions).unwrap(), vec![0.5f32, 1.5, 2.5]).unwrap();
+
+    for device in devices() {
+        let loader = DataLoaderBuilder::new(RowBatcher)
+            .batch_size(2)
+            .set_device(device.clone());
+        let batches: Vec<_> = loader
+            .build(data.clone())
+            .iter()
+            .map(Result::unwrap)
+            .collect();
+        let shown: Vec<_> = (batches.into_iter())
+            .map(
+                |Batch {
+                     features: (images, texts),
+                     labels,
+                 }| {
+                    assert_eq!(images.device(), device);
+                    (
+                        values(images),
+                        values(texts.values),
+                        texts.lengths,
+                        values(labels),
+                    )
+                },
+            )
+            .collect();
+        let first = (
+            expected(&[3, 0]),
+            vec![3.0, 0.0, 1.0, 2.0],
+            vec![1, 2],
+            vec![0.5, 1.5],
+        );
+        assert_eq!(
+            shown,
+            [first, (expected(&[1]), vec![3.0], vec![1], vec![2.5])]
+        );
+    }
+}
+
+#[test]
+fn rows_may_be_reordered_dropped_kept_or_mixed_before_batching() {
+    let device = Device::flex();
+    let folder = tempdir().unwrap();
+    let features = Features::<Tensor<2>>::new(latents(folder.path()), 0..4).unwrap();
+    let rows = features.get_many(vec![2, 0, 2, 3]).unwrap();
+    let other = features.get(1).unwrap();
+    let batch =
+        |rows: Vec<&Row<_>>| values(RowBatcher.batch(rows.into_iter().cloned().collect(), &device));
+    assert_eq!(batch(rows.iter().collect()), expected(&[2, 0, 2, 3]));
+    assert_eq!(batch(rows.iter().rev().collect()), expected(&[3, 2, 0, 2]));
+    assert_eq!(batch(rows.iter().take(2).collect()), expected(&[2, 0]));
+    assert_eq!(
+        batch(vec![&rows[0], &rows[1], &rows[2], &other]),
+        expected(&[2, 0, 2, 1])
+    );
+    assert!(features.get_many(Vec::new()).unwrap().is_empty());
+    assert!(Row::<Tensor<2>>::stack(Vec::new(), &device).is_err());
+}
+
+#[test]
+fn missing_keys_and_wrong_lengths_are_reported_up_front() {
+    let folder = tempdir().unwrap();
+    let store = latents(folder.path());
+    let missing = Features::<Tensor<2>>::new(store.clone(), 2..1002).unwrap_err();
+    let expected = r#"998 of 1000 keys are not in the store, among them ["4", "5", "6", "7", "8"]"#;
+    assert_eq!(missing.to_string(), expected);
+
+    let features = |count| Features::<Tensor<2>>::new(store.clone(), 0..count).unwrap();
+    assert!(matches!(
+        features(4).join(features(3)),
+        Err(Error::RowCount { .. })
+    ));
+    assert!(matches!(
+        features(4).with_labels(vec![1]),
+        Err(Error::RowCount { .. })
+    ));
+    assert!(features(4).get(4).is_err());
+    assert!(matches!(
+        Features::<Tensor<3>>::new(store.clone(), 0..4),
+        Err(Error::Layout { .. })
+    ));
+    assert!(matches!(
+        Features::<Tensor<2, Int>>::new(store, 0..4),
+        Err(Error::Layout { .. })
+    ));
+}
+
+#[test]
+fn a_record_that_changes_under_a_data_set_is_an_error_that_names_it() {
+    let folder = tempdir().unwrap();
+    let store = latents(folder.path());
+    let features = Features::<Tensor<2>>::new(store.clone(), 0..4).unwrap();
+    put(&store, "1", &[2], &[0.0; 2]);
+    store.delete("2").unwrap();
+    let message = |index| features.get_many(vec![0, index]).unwrap_err().to_string();
+    assert!(message(1).contains(r#""1" does not fit"#), "{}", message(1));
+    assert!(message(2).contains(r#""2" is missing"#), "{}", message(2));
+}
+
+#[test]
+fn a_data_set_of_versioned_keys_never_gives_another_version() {
+    let device = Device::flex();
+    let folder = tempdir().unwrap();
+    let cached = open(builder(&folder).checked_hits(0), &device);
+    let key = |version| [Versioned::new("a", version)];
+    let features = |version| cached.cache().unwrap().features::<Tensor<2>>(key(version));
+    ask_as(&cached, &key(1), &[1], &device);
+    assert!(matches!(features(2), Err(Error::Missing { count: 1, .. })));
+
+    let first = features(1).unwrap();
+    assert_eq!(
+        values(RowBatcher.batch(first.get_many(vec![0]).unwrap(), &device)),
+        expected(&[1])
+    );
+    ask_as(&cached, &key(2), &[2], &device);
+    assert!(
+        first
+            .get(0)
+            .unwrap_err()
+            .to_string()
+            .contains("another version")
+    );
+}
+
+#[test]
+fn a_stored_type_is_kept_where_the_device_has_it_and_widened_elsewhere_or_on_request() {
+    let folder = tempdir().unwrap();
+    let store = Store::open(&folder).unwrap();
+    let half = tensor::bf16::from_f32(1.5).to_le_bytes();
+    store
+        .put("a", &[Field::new("x", DType::BF16, &[1], &half)])
+        .unwrap();
+    let features = Features::<Tensor<2>>::new(store, ["a"]).unwrap();
+    for device in devices() {
+        for default_float in [false, true] {
+            let rows = features
+                .clone()
+                .default_float(default_float)
+                .get_many(vec![0])
+                .unwrap();
+            let batch = RowBatcher.batch(rows, &device);
+            let kept = !default_float && device.supports_dtype(tensor::DType::BF16);
+            assert_eq!(
+                batch.dtype(),
+                if kept {
+                    tensor::DType::BF16
+                } else {
+                    tensor::DType::F32
+                }
+            );
+            assert_eq!(values(batch), [1.5]);
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The cache's promises, in one binary because linking Burn is slow.
+
+mod datasets;
+mod freezing;
+mod identity;
+mod outputs;
+mod precompute;
+mod processes;
+mod read_through;
+mod rechecking;
+mod support;
+mod tier;
