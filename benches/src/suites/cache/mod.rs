@@ -1,7 +1,18 @@
 //! The cache around a frozen module.
 
+mod async_write;
+mod dtypes;
+mod hit_rate;
+mod speedup;
+mod workload;
+
 use crate::suite::Entry;
 
 pub fn suites() -> Vec<Entry> {
-    vec![]
+    vec![
+        Entry::of::<speedup::CacheSpeedup>(),
+        Entry::of::<hit_rate::HitRate>(),
+        Entry::of::<async_write::AsyncWrite>(),
+        Entry::of::<dtypes::Dtypes>(),
+    ]
 }
