@@ -39,7 +39,8 @@ fn chromium() -> Option<PathBuf> {
         let required = env::var_os("FIREBOX_REQUIRE_CHROMIUM").is_some_and(|value| value == "1");
         assert!(!required, "{advice}");
         // The test harness would swallow `eprintln!`.
-        writeln!(io::stderr(), "skipped: {advice}").unwrap();
+        let notice = format!("skipped: {advice}\n");
+        io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     found
 }

@@ -1,0 +1,165 @@
+//! `firebox report` and `firebox compare`, as a user calls them.
+
+use std::{fs, process::Command};
+
+use firebox_report::{Results, Row, System, Unit};
+use tempfile::TempDir;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn save(&self, name: &str, cpu: &str, cases: &[(&str, f64)]) {
+        let mut results = Results::new("test", System::new(cpu, 2));
+        results
+            .measurements
+            .extend(cases.iter().map(|&(case, time)| {
+                let samples = (0..9).map(|k| time * (1.0 + f64::from(k) / 1000.0));
+                Row::new("suite", case, "model").samples("time", Unit::Nanoseconds, samples)
+            }));
+        results.write(self.0.path().join(name)).unwrap();
+    }
+
+    /// Checks the exit status, and returns standard output or, for status 2, standard error.
+    #[track_caller]
+    fn expect(&self, status: i32, arguments: &str) -> String {
+        let output = Command::new(env!("CARGO_BIN_EXE_firebox"))
+            .current_dir(&self.0)
+            .args(arguments.split(' '))
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+        assert_eq!(output.stdout.is_empty(), status == 2, "{output:?}");
+        String::from_utf8(if status == 2 {
+            output.stderr
+        } else {
+            output.stdout
+        })
+        .unwrap()
+    }
+}
+
+#[test]
+fn report_merges_files_in_every_format() {
+    let folder = Folder::new();
+    folder.save("a.json", "cpu", &[("first", 1e3)]);
+    folder.save("b/results.json", "cpu", &[("second", 2e3)]);
+    for (format, start) in [
+        ("markdown", "# Benchmark report"),
+        ("HTML", "<!DOCTYPE html>"),
+        ("csv", "suite,case,"),
+        ("github", "["),
+        ("json", "{\"format\":1,"),
+    ] {
+        let report = folder.expect(0, &format!("report a.json b --format {format}"));
+        assert!(report.starts_with(start), "{report}");
+        assert!(
+            report.contains("first") && report.contains("second"),
+            "{report}"
+        );
+    }
+    assert!(
+        folder
+            .expect(0, "report a.json b --format summary")
+            .contains("2 of 2 rows measured")
+    );
+}
+
+#[test]
+fn an_unreadable_file_is_named_with_the_cause() {
+    let folder = Folder::new();
+    folder.save("good.json", "cpu", &[("case", 1e3)]);
+    fs::write(folder.0.path().join("cut.json"), "{\"format\":1,").unwrap();
+    fs::write(folder.0.path().join("newer.json"), "{\"format\":99}").unwrap();
+    for (file, cause) in [
+        ("cut.json", "truncated"),
+        ("newer.json", "format 99"),
+        ("absent.json", "cannot read"),
+    ] {
+        for command in ["report", "compare"] {
+            let error = folder.expect(2, &format!("{command} good.json {file}"));
+            assert!(error.contains(file) && error.contains(cause), "{error}");
+        }
+    }
+}
+
+#[test]
+fn compare_fails_on_a_slowdown_beyond_the_threshold() {
+    let folder = Folder::new();
+    folder.save("old.json", "cpu", &[("case", 1e3)]);
+    folder.save("new.json", "cpu", &[("case", 1.3e3)]);
+    assert!(
+        folder
+            .expect(1, "compare old.json new.json")
+            .contains("| **slower** |")
+    );
+    assert!(
+        folder
+            .expect(0, "compare new.json old.json")
+            .contains("| faster |")
+    );
+    assert!(
+        folder
+            .expect(0, "compare old.json new.json --threshold 50%")
+            .contains("| same |")
+    );
+    assert!(
+        !folder
+            .expect(0, "compare old.json old.json --brief")
+            .contains('|')
+    );
+    assert!(
+        folder
+            .expect(2, "compare old.json new.json --threshold -1")
+            .contains("0 or more")
+    );
+}
+
+#[test]
+fn compare_fails_on_a_missing_row() {
+    let folder = Folder::new();
+    folder.save("old.json", "cpu", &[("kept", 1e3), ("dropped", 1e3)]);
+    folder.save("new.json", "cpu", &[("kept", 1e3)]);
+    assert!(
+        folder
+            .expect(1, "compare old.json new.json")
+            .contains("**missing** | suite | dropped")
+    );
+}
+
+#[test]
+fn compare_uses_the_spread_of_a_folder_of_runs() {
+    let folder = Folder::new();
+    for (run, time) in [800.0, 1000.0, 1300.0].into_iter().enumerate() {
+        folder.save(&format!("old/{run}/results.json"), "cpu", &[("case", time)]);
+        folder.save(&format!("new/{run}.json"), "cpu", &[("case", time * 1.2)]);
+    }
+    assert!(
+        folder
+            .expect(1, "compare old/0 new/0.json")
+            .contains("1 slower")
+    );
+    assert!(folder.expect(0, "compare old new").contains("1 unclear"));
+}
+
+#[test]
+fn compare_refuses_other_hardware_and_unrelated_files() {
+    let folder = Folder::new();
+    folder.save("old.json", "cpu", &[("case", 1e3)]);
+    folder.save("moved.json", "other", &[("case", 1e3)]);
+    folder.save("unrelated.json", "cpu", &[("other", 1e3)]);
+    assert!(
+        folder
+            .expect(2, "compare old.json moved.json")
+            .contains("--allow-different-hardware")
+    );
+    folder.expect(0, "compare old.json moved.json --allow-different-hardware");
+    assert!(
+        folder
+            .expect(2, "compare old.json unrelated.json")
+            .contains("no row in common")
+    );
+}
