@@ -25,6 +25,8 @@ const LEAST_DEVIATION: f64 = 0.015;
 const SINGLE_SHOT_DEVIATION: f64 = 0.05;
 /// With fewer rows than this, their movement would be mostly the changes that are sought.
 const ROWS_FOR_FILE_NOISE: usize = 12;
+/// A row that moved by more deviations than this does not count towards the file's noise.
+const GAP: f64 = 5.0;
 
 /// One judged row's values, scaled so that differences are relative.
 struct Track {
@@ -131,11 +133,17 @@ fn file_deviation(tracks: &[&Track]) -> f64 {
         let shift = commonest(&changes);
         moves = changes.iter().map(|c| (c - shift).abs()).collect();
     }
-    let at = |percent| percentile(&moves, percent).map_or(0.0, |p| p.value);
-    // Each estimates the deviation of a normal distribution. The tail is what raises false alarms,
-    // but real changes in a tenth of the rows would inflate it, so the middle limits it.
-    let (middle, tail) = (at(40.0) / 0.524, at(90.0) / 1.645);
-    tail.min(3.0 * middle) / std::f64::consts::SQRT_2
+    // Both percentiles estimate the deviation of a normal distribution. The tail is what raises
+    // false alarms, so the estimate grows from the quiet rows outwards until it reaches a gap:
+    // what lies beyond that is real change, and must not pass for noise.
+    let at = |moves: &[f64], percent| percentile(moves, percent).map_or(0.0, |p| p.value);
+    let mut deviation = at(&moves, 25.0) / 0.319;
+    for _ in 0..8 {
+        let reach = GAP * deviation.max(LEAST_DEVIATION);
+        let near: Vec<f64> = moves.iter().copied().filter(|m| *m <= reach).collect();
+        deviation = at(&near, 90.0) / 1.645;
+    }
+    deviation / std::f64::consts::SQRT_2
 }
 
 /// The middle of the narrowest range that holds a third of the values. Unlike the median, it stays

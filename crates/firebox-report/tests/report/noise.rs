@@ -69,7 +69,7 @@ fn one_run_a_side_finds_a_large_slowdown_of_one_row() {
 #[test]
 fn a_slowdown_of_many_rows_does_not_pass_for_noise() {
     for slowed in [ROWS / 5, ROWS / 2, ROWS] {
-        let new = noisy_run(1, |index| if index < slowed { 20.0 } else { 1.0 });
+        let new = noisy_run(1, |index| if index < slowed { 4.0 } else { 1.0 });
         assert_eq!(slower(&unchanged(0..1), &[new]), Vec::from_iter(0..slowed));
     }
 }
