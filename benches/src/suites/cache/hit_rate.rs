@@ -217,7 +217,7 @@ fn numbered(epochs: &[Epoch], value: fn(&Epoch) -> f64) -> impl Iterator<Item = 
 
 fn record_series(case: &Case, row: &Row, epochs: &[Epoch]) {
     let series = |metric, unit, value| row.series(metric, unit, "epoch", numbered(epochs, value));
-    case.record(series("hits", Unit::Count, |epoch| epoch.hits).detail());
+    case.record(series("hits", Unit::Count, |epoch| epoch.hits));
     case.record(series("misses", Unit::Count, |epoch| epoch.misses).detail());
-    case.record(series("epoch time", Unit::Nanoseconds, |epoch| epoch.time));
+    case.record(series("epoch time", Unit::Nanoseconds, |epoch| epoch.time).detail());
 }

@@ -10,6 +10,10 @@ pub(crate) fn download<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Result
     let data = tensor
         .try_into_data()
         .map_err(|error| Error::Device(error.into()))?;
+    // A GPU's data is fetched on first touch, which is also where a failed kernel shows.
+    data.bytes()
+        .read(Default::default())
+        .map_err(|error| Error::Device(error.into()))?;
     let common = match data.dtype() {
         DType::Bool(_) => DType::Bool(BoolStore::U8),
         DType::Flex32 => DType::F32,

@@ -191,3 +191,16 @@ fn a_stored_type_is_kept_where_the_device_has_it_and_widened_elsewhere_or_on_req
         }
     }
 }
+
+#[test]
+fn an_integer_is_converted_for_a_device_that_lacks_its_type() {
+    let folder = tempdir().unwrap();
+    let store = Store::open(&folder).unwrap();
+    store.put("pixels", &[Field::bytes(&[0, 255])]).unwrap();
+    let features = Features::<Tensor<2, Int>>::new(store, ["pixels"]).unwrap();
+    for device in devices() {
+        let batch = RowBatcher.batch(features.get_many(vec![0]).unwrap(), &device);
+        assert!(device.supports_dtype(batch.dtype()));
+        assert_eq!(values(batch), [0.0, 255.0]);
+    }
+}

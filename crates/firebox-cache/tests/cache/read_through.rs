@@ -231,3 +231,19 @@ fn a_wrong_call_is_an_error_and_stores_nothing() {
         })
     ));
 }
+
+#[test]
+fn an_output_that_the_gpu_failed_to_compute_is_an_error_and_is_not_stored() {
+    for device in devices().into_iter().skip(cpu_devices().len()) {
+        let folder = tempdir().unwrap();
+        // No adapter has a buffer of a terabyte.
+        let too_large =
+            |_: &Scale, x: Tensor<2>| Tensor::<2>::empty([1, 1usize << 38], &x.device());
+        let cached = builder(&folder)
+            .open(Scale::new(&device), too_large)
+            .unwrap();
+        let failed = cached.forward_batch(&[1], inputs(&[1], &device));
+        assert!(matches!(failed, Err(Error::Device(_))));
+        assert_eq!(cached.counters().bytes_written, 0);
+    }
+}

@@ -38,7 +38,7 @@ fn the_first_hit_is_computed_again_and_counted_apart_from_misses() {
 fn changed_preprocessing_is_an_error_that_explains_itself_and_stores_nothing() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        ask(&open(builder(&folder), &device), &["cat".len()], &device);
+        ask(&open(builder(&folder), &device), &[3], &device);
         let cached = shifted(builder(&folder), 8.0, &device);
         for _ in 0..2 {
             let error = cached
