@@ -1,12 +1,11 @@
 //! `cargo xtask bench`: builds the runner in release mode and runs it.
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::{cargo, git};
+use crate::{Result, cargo, git};
 
-pub fn run(args: &[OsString]) -> Result<ExitCode, Box<dyn Error>> {
+pub fn run(args: &[OsString]) -> Result<ExitCode> {
     let (for_cargo, for_runner) = split(args);
     let mut command = cargo();
     command

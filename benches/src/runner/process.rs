@@ -16,6 +16,8 @@ pub struct WorkerProcess {
     input: ChildStdin,
     events: Receiver<Result<Event>>,
     errors: PathBuf,
+    /// How much of `errors` belongs to earlier cases.
+    old_errors: usize,
 }
 
 /// What came of waiting for a worker.
@@ -52,6 +54,7 @@ impl WorkerProcess {
             input,
             events,
             errors,
+            old_errors: 0,
         };
         worker.say(&serde_json::to_string(order)?);
         Ok(worker)
@@ -67,6 +70,7 @@ impl WorkerProcess {
     }
 
     pub fn go_on(&mut self) {
+        self.old_errors = std::fs::read(&self.errors).map_or(0, |errors| errors.len());
         self.say("");
     }
 
@@ -81,7 +85,7 @@ impl WorkerProcess {
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string());
         let errors = std::fs::read(&self.errors).unwrap_or_default();
-        let errors = String::from_utf8_lossy(&errors);
+        let errors = String::from_utf8_lossy(errors.get(self.old_errors..).unwrap_or_default());
         let lines: Vec<&str> = errors
             .lines()
             .filter(|line| !line.is_empty() && !line.starts_with("note:"))

@@ -158,7 +158,7 @@ fn an_error_a_panic_or_a_crash_costs_one_row_and_fails_the_run() {
         [reason(&saved, 1), reason(&saved, 2)],
         ["a wrong answer", "panicked: out of bounds"]
     );
-    assert!(reason(&saved, 3).contains("the driver's last words"));
+    assert!(reason(&saved, 3).ends_with("3) the driver's last words"));
     assert!(saved.complete);
     assert_eq!(
         verdict(&outcome.unwrap()).unwrap_err().to_string(),

@@ -1,0 +1,40 @@
+//! `cargo xtask features`: each crate alone, as a user who picks its features gets it.
+
+use crate::{Result, cargo, succeed};
+
+/// Burn's own `fusion` changes the type of its GPU backend, so `firebox-adam` is checked both ways.
+const COMBINATIONS: &[(&str, &[&str])] = &[
+    ("firebox-store", &[""]),
+    ("firebox-stats", &[""]),
+    ("firebox-report", &["", "render"]),
+    ("firebox-cli", &[""]),
+    ("firebox-loader", &["", "burn"]),
+    ("firebox-measure", &["", "burn"]),
+    ("firebox-cache", &[""]),
+    (
+        "firebox-adam",
+        &["", "flex", "ndarray", "wgpu", "wgpu,burn/fusion"],
+    ),
+    ("firebox-bench", &["", "autotune"]),
+];
+
+pub fn run() -> Result<()> {
+    for (package, combinations) in COMBINATIONS {
+        for features in *combinations {
+            let choice = [
+                "--package",
+                package,
+                "--no-default-features",
+                "--features",
+                features,
+            ];
+            succeed(
+                cargo()
+                    .args(["clippy", "--locked"])
+                    .args(choice)
+                    .args(["--", "--deny", "warnings"]),
+            )?;
+        }
+    }
+    Ok(())
+}
