@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::{Result, cargo, git};
+use crate::{Result, cargo};
 
 pub fn run(args: &[OsString]) -> Result<ExitCode> {
     let (for_cargo, for_runner) = split(args);
@@ -14,16 +14,7 @@ pub fn run(args: &[OsString]) -> Result<ExitCode> {
     command
         .arg("--")
         .args(for_runner)
-        .env("FIREBOX_COMMAND", "cargo xtask bench");
-    if let Some(commit) = git(&[
-        "describe",
-        "--always",
-        "--dirty",
-        "--abbrev=12",
-        "--exclude=*",
-    ]) {
-        command.env("FIREBOX_COMMIT", commit);
-    }
+        .env("FIREBOX_XTASK", "1");
     let status = command
         .status()
         .map_err(|error| format!("cannot start cargo: {error}"))?;

@@ -6,11 +6,14 @@ use crate::backend::Backend;
 use crate::plan::Plan;
 
 pub fn empty_results(plan: &Plan) -> Results {
-    let mut results = Results::new(plan.profile.name(), firebox_measure::system());
+    let mut results = firebox_measure::results();
     results.title = Some("Firebox benchmarks".to_owned());
-    results.date = Some(firebox_measure::timestamp());
-    results.commit = std::env::var("FIREBOX_COMMIT").ok();
-    results.command = Some(command());
+    results.profile = plan.profile.name().to_owned();
+    let through_xtask = std::env::var_os("FIREBOX_XTASK").is_some();
+    // An installed runner may be started in any repository, whose commit is not its own.
+    results.commit = results.commit.filter(|_| through_xtask);
+    let program = if through_xtask { "cargo xtask bench" } else { "firebox-bench" };
+    results.command = Some(firebox_measure::command_line(program));
 
     let system = &mut results.system;
     system.burn = Some(burn_version());
@@ -21,13 +24,9 @@ pub fn empty_results(plan: &Plan) -> Results {
     let features = [
         ("fusion", cfg!(feature = "wgpu")),
         ("autotune", cfg!(feature = "autotune")),
-        ("unoptimised build", cfg!(debug_assertions)),
     ];
-    system.features = features
-        .into_iter()
-        .filter(|(_, on)| *on)
-        .map(|(name, _)| name.to_owned())
-        .collect();
+    let switched_on = features.into_iter().filter(|(_, on)| *on);
+    system.features.extend(switched_on.map(|(name, _)| name.to_owned()));
 
     for job in &plan.jobs {
         if results
@@ -64,23 +63,4 @@ fn burn_version() -> String {
     metadata
         .remove("version")
         .unwrap_or_else(|| "unknown".to_owned())
-}
-
-/// The command line as a shell would take it again.
-fn command() -> String {
-    let program = std::env::var("FIREBOX_COMMAND").unwrap_or_else(|_| "firebox-bench".to_owned());
-    std::env::args_os().skip(1).fold(program, |line, arg| {
-        line + " " + &quoted(&arg.to_string_lossy())
-    })
-}
-
-fn quoted(arg: &str) -> String {
-    if !arg.is_empty()
-        && arg
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_=,./:+@".contains(c))
-    {
-        return arg.to_owned();
-    }
-    format!("'{}'", arg.replace('\'', r"'\''"))
 }
