@@ -60,4 +60,5 @@ pub struct Args {
 pub enum Role {
     Worker,
     Probe,
+    SecondProcess,
 }

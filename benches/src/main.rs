@@ -31,6 +31,9 @@ fn main() -> ExitCode {
         Some(Role::Probe) => {
             backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error))
         }
+        Some(Role::SecondProcess) => {
+            suites::finetune::SecondProcess::serve().map_err(|error| (FAILED, error))
+        }
         None => bench(&args),
     };
     match outcome {

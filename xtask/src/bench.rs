@@ -11,10 +11,7 @@ pub fn run(args: &[OsString]) -> Result<ExitCode> {
     command
         .args(["run", "--release", "--package", "firebox-bench"])
         .args(for_cargo);
-    command
-        .arg("--")
-        .args(for_runner)
-        .env("FIREBOX_XTASK", "1");
+    command.arg("--").args(for_runner).env("FIREBOX_XTASK", "1");
     let status = command
         .status()
         .map_err(|error| format!("cannot start cargo: {error}"))?;

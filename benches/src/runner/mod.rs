@@ -49,7 +49,7 @@ fn measure(
         results,
     };
     let outcome = supervisor.run();
-    supervisor.results.write(out.path().join("results.json"))?;
+    supervisor.results.write_reports(out.path())?;
     outcome.map(|()| supervisor.results)
 }
 

@@ -12,8 +12,12 @@ pub fn empty_results(plan: &Plan) -> Results {
     let through_xtask = std::env::var_os("FIREBOX_XTASK").is_some();
     // An installed runner may be started in any repository, whose commit is not its own.
     results.commit = results.commit.filter(|_| through_xtask);
-    let program = if through_xtask { "cargo xtask bench" } else { "firebox-bench" };
-    results.command = Some(firebox_measure::command_line(program));
+    let program = if through_xtask {
+        "cargo xtask bench"
+    } else {
+        "firebox-bench"
+    };
+    results.command = Some(program.to_owned());
 
     let system = &mut results.system;
     system.burn = Some(burn_version());
@@ -26,7 +30,9 @@ pub fn empty_results(plan: &Plan) -> Results {
         ("autotune", cfg!(feature = "autotune")),
     ];
     let switched_on = features.into_iter().filter(|(_, on)| *on);
-    system.features.extend(switched_on.map(|(name, _)| name.to_owned()));
+    system
+        .features
+        .extend(switched_on.map(|(name, _)| name.to_owned()));
 
     for job in &plan.jobs {
         if results

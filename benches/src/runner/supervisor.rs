@@ -40,7 +40,7 @@ impl Supervisor<'_> {
     pub fn run(&mut self) -> Result<()> {
         self.results.complete = false;
         for job in &self.plan.jobs {
-            self.results.write(self.out.path().join("results.json"))?;
+            self.results.write_reports(self.out.path())?;
             self.progress
                 .begin_job(job.to_string(), job.settings.expected);
             self.run_job(job)?;

@@ -81,6 +81,11 @@ impl Context {
         &self.device
     }
 
+    /// The label of the wgpu adapter that `--device` chose.
+    pub fn adapter(&self) -> Option<&str> {
+        self.order.adapter.as_deref()
+    }
+
     /// Whether the device is a software wgpu adapter.
     pub fn is_software(&self) -> bool {
         self.order.software
