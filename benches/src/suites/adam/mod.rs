@@ -1,7 +1,23 @@
 //! The optimizer.
 
+mod convergence;
+mod problem;
+mod pytorch;
+mod reference;
+mod scaling;
+mod step;
+mod stream;
+#[cfg(feature = "wgpu")]
+mod stream_gpu;
+mod targets;
+mod trainee;
+
 use crate::suite::Entry;
 
 pub fn suites() -> Vec<Entry> {
-    vec![]
+    vec![
+        Entry::of::<step::AdamStep>(),
+        Entry::of::<scaling::AdamScaling>(),
+        Entry::of::<convergence::Convergence>(),
+    ]
 }
