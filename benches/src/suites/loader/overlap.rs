@@ -1,0 +1,243 @@
+//! `loader-overlap`: how close one worker comes to hiding all of the loading, or all of the step.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use burn::tensor::Device;
+use firebox_loader::Loader;
+use firebox_measure::{Bench, Comparison, Subject};
+use firebox_report::{Row, Target, Unit};
+use serde::Deserialize;
+
+use super::samples::{Batch, ReadCost, Samples, Sizes};
+use super::trainer::Job;
+use crate::suite::{Case, Context, Judge, Limits, Suite};
+
+const LOADING: &str = "loading alone";
+const STEPS: &str = "steps alone";
+const SYNCHRONOUS: &str = "synchronous";
+const FIREBOX: &str = "firebox";
+/// Loading's share of a synchronous step. `loader-vs-sync` names the first.
+const LIGHT_PERCENT: u32 = 30;
+const HEAVY_PERCENT: u32 = 60;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Overlap {
+    samples: usize,
+    shape: [usize; 2],
+    batch_size: usize,
+    hidden: usize,
+    epochs: usize,
+}
+
+impl Suite for Overlap {
+    const NAME: &'static str = "loader-overlap";
+    const TITLE: &'static str = "Overlap of loading and training";
+    const ABOUT: &'static str = "One worker beside a training step that keeps to one thread, against synchronous \
+        loading and against the ideal: the slower of loading alone and the steps alone.";
+    const ON_BACKENDS: bool = true;
+
+    fn limit(&self, limits: &mut Limits) {
+        self.sizes().limit(limits);
+        limits
+            .count("hidden", self.hidden, 1..=4096)
+            .count("epochs", self.epochs, 1..=1000);
+    }
+
+    fn run(&self, cx: &Context) -> Result<()> {
+        // The CPU backends take their threads from the current pool, so one core stays free.
+        let one_thread = rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .use_current_thread()
+            .build()?;
+        let samples = Samples::new(self.sizes());
+        for percent in [LIGHT_PERCENT, HEAVY_PERCENT] {
+            for (kind, cost) in [
+                ("waiting", ReadCost::Waiting as fn(_) -> _),
+                ("computing", ReadCost::computing),
+            ] {
+                cx.case(&format!("{kind} {percent}%"), |case| {
+                    self.with_load(case, &samples, cx.device(), percent, cost)
+                });
+            }
+        }
+        cx.case("nothing to hide", |case| {
+            self.without_load(case, samples, cx.device(), self.epochs)
+        });
+        cx.case("nothing to hide, short steps", |case| {
+            let one_time_step = Sizes {
+                shape: [1, self.shape[1]],
+                ..self.sizes()
+            };
+            self.without_load(
+                case,
+                Samples::new(one_time_step),
+                cx.device(),
+                10 * self.epochs,
+            )
+        });
+        drop(one_thread);
+        Ok(())
+    }
+}
+
+impl Overlap {
+    fn sizes(&self) -> Sizes {
+        Sizes {
+            samples: self.samples,
+            shape: self.shape,
+            batch_size: self.batch_size,
+        }
+    }
+
+    fn row(&self, case: &Case, job: &Job) -> Row {
+        job.samples
+            .sizes
+            .describe(case.row(FIREBOX))
+            .param("hidden", self.hidden)
+    }
+
+    fn with_load(
+        &self,
+        case: &Case,
+        samples: &Samples,
+        device: &Device,
+        percent: u32,
+        cost: fn(Duration) -> ReadCost,
+    ) -> Result<()> {
+        let job = Job::new(samples.clone(), self.hidden, device);
+        let ready = ready_batches(&job)?;
+        let samples = samples.costing(cost(read_time_for(&job, &ready, percent)?));
+        let synchronous = samples.loader(&job.device).workers(0).build()?;
+        let prefetching = samples.loader(&job.device).workers(1).build()?;
+
+        let mut subjects = vec![
+            loading(&job, &synchronous),
+            steps(&job, &ready),
+            job.subject(FIREBOX, &prefetching),
+        ];
+        if percent == LIGHT_PERCENT {
+            subjects.push(job.subject(SYNCHRONOUS, &synchronous));
+        }
+        let bench = case
+            .bench()
+            .warmup(1)
+            .samples(self.epochs)
+            .rounds(self.epochs)
+            .cpu_use(true)
+            .build()?;
+        let comparison = bench.compare(subjects);
+        let row = self.row(case, &job);
+        for measurement in comparison.measurements(&row) {
+            // Half a job is no rival of a whole one.
+            let is_part = [LOADING, STEPS].contains(&measurement.subject.as_str());
+            case.record(if is_part {
+                measurement.detail()
+            } else {
+                measurement
+            });
+        }
+
+        let (load, step) = (median(&comparison, LOADING)?, median(&comparison, STEPS)?);
+        case.record(
+            row.value("loading share", Unit::Fraction, load / (load + step))
+                .detail(),
+        );
+        let step_cores = comparison.timing(STEPS)?.cpu_use;
+        case.record_all(step_cores.map(|cores| {
+            row.subject(STEPS)
+                .value("busy cores", Unit::Number, cores)
+                .detail()
+        }));
+        let overlap = comparison.ratio(if load > step { LOADING } else { STEPS }, FIREBOX);
+        case.target(
+            Target::at_least("loader-overlap", 0.95)
+                .description("The slower of loading and computing ÷ our epoch")
+                .judge(overlap),
+        );
+        if percent == LIGHT_PERCENT {
+            case.target(versus_sync(1.3, &comparison));
+        }
+        Ok(())
+    }
+
+    /// The batches are made beforehand, so that only the hand-over is left.
+    fn without_load(
+        &self,
+        case: &Case,
+        samples: Samples,
+        device: &Device,
+        epochs: usize,
+    ) -> Result<()> {
+        let job = Job::new(samples, self.hidden, device);
+        let ready = ready_batches(&job)?;
+        let loader = |workers| {
+            let builder = Loader::builder(ready.clone()).collate(|mut batches| batches.remove(0));
+            builder.workers(workers).prefetch_next_epoch(false).build()
+        };
+        let (synchronous, prefetching) = (loader(0)?, loader(1)?);
+        let bench = case
+            .bench()
+            .warmup(1)
+            .samples(epochs)
+            .rounds(epochs)
+            .build()?;
+        let comparison = bench.compare([
+            job.subject(FIREBOX, &prefetching),
+            job.subject(SYNCHRONOUS, &synchronous),
+        ]);
+        case.record_all(comparison.measurements(&self.row(case, &job)));
+        case.target(versus_sync(0.95, &comparison));
+        Ok(())
+    }
+}
+
+fn versus_sync(threshold: f64, comparison: &Comparison) -> Target {
+    Target::at_least("loader-vs-sync", threshold)
+        .description("A synchronous epoch ÷ ours")
+        .judge(comparison.ratio(SYNCHRONOUS, FIREBOX))
+}
+
+fn ready_batches(job: &Job) -> Result<Vec<Batch>> {
+    Ok(job
+        .samples
+        .loader(&job.device)
+        .workers(0)
+        .build()?
+        .epoch(0)
+        .collect::<Result<_, _>>()?)
+}
+
+fn loading<'a>(job: &'a Job, loader: &'a Loader<Batch>) -> Subject<'a> {
+    Subject::staged(LOADING, &job.device, move |span| {
+        let epoch = span.call();
+        job.time_loading(span, || loader.epoch(epoch))
+    })
+}
+
+fn steps<'a>(job: &'a Job, ready: &'a [Batch]) -> Subject<'a> {
+    Subject::staged(STEPS, &job.device, move |span| {
+        job.time(span, || ready.iter().cloned().map(anyhow::Ok))
+            .map(drop)
+    })
+}
+
+fn median(comparison: &Comparison, name: &str) -> Result<f64> {
+    Ok(comparison.timing(name)?.summary.median)
+}
+
+/// What reading a sample must cost, on top of copying it, for loading to be `percent` of a step.
+fn read_time_for(job: &Job, ready: &[Batch], percent: u32) -> Result<Duration> {
+    let free = job.samples.loader(&job.device).workers(0).build()?;
+    let pilot = Bench::builder()
+        .warmup(1)
+        .samples(3)
+        .build()?
+        .compare([loading(job, &free), steps(job, ready)]);
+    let wanted = median(&pilot, STEPS)? * f64::from(percent) / f64::from(100 - percent);
+    let missing = (wanted - median(&pilot, LOADING)?).max(0.0);
+    Ok(Duration::from_nanos(
+        (missing / job.samples.sizes.samples as f64) as u64,
+    ))
+}

@@ -1,0 +1,244 @@
+//! A made-up data set of sequences with a scalar target, at a chosen cost of reading.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use burn::data::dataloader::batcher::Batcher;
+use burn::data::dataset::{Dataset, DatasetError};
+use burn::tensor::{Device, Tensor, TensorData};
+use firebox_loader::{Builder, Collated, Loader};
+use firebox_report::Row;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::suite::Limits;
+
+pub const SEED: u64 = 0;
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub samples: usize,
+    /// Time steps and features.
+    pub shape: [usize; 2],
+    pub batch_size: usize,
+}
+
+impl Sizes {
+    pub fn limit(self, limits: &mut Limits) {
+        let [steps, features] = self.shape;
+        limits
+            .count("samples", self.samples, 2..=10_000_000)
+            .count("shape", steps, 1..=65_536)
+            .count("shape", features, 1..=65_536)
+            .count("batch_size", self.batch_size, 1..=(self.samples / 2).max(1))
+            .memory(
+                "samples",
+                &[3, self.samples, steps, features, size_of::<f32>()],
+            );
+    }
+
+    pub fn describe(self, row: Row) -> Row {
+        row.param("samples", self.samples)
+            .param("shape", self.shape)
+            .param("batch_size", self.batch_size)
+    }
+}
+
+/// What reading one sample costs, on top of copying it.
+#[derive(Clone, Copy)]
+pub enum ReadCost {
+    Free,
+    /// As for a disk or a network. A batch waits once, for all its samples.
+    Waiting(Duration),
+    /// As for decoding. A fixed number of operations, so that losing the core makes it take longer.
+    Computing {
+        rounds: u64,
+    },
+}
+
+impl ReadCost {
+    /// Work that takes about `time` on an idle core of this machine.
+    pub fn computing(time: Duration) -> Self {
+        const ROUNDS: u64 = 500_000;
+        let trial = |_| {
+            let start = Instant::now();
+            compute(ROUNDS);
+            start.elapsed()
+        };
+        let fastest = (1..5).map(trial).fold(trial(0), Duration::min);
+        Self::Computing {
+            rounds: (ROUNDS as f64 * time.div_duration_f64(fastest)) as u64,
+        }
+    }
+
+    fn pay(self, samples: usize) {
+        match self {
+            Self::Free => {}
+            Self::Waiting(time) => std::thread::sleep(time.mul_f64(samples as f64)),
+            Self::Computing { rounds } => compute(rounds * samples as u64),
+        }
+    }
+}
+
+fn compute(rounds: u64) {
+    black_box((0..rounds).fold(black_box(1u64), |x, _| {
+        (x ^ (x >> 29)).wrapping_mul(0x2545_f491_4f6c_dd1d)
+    }));
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    index: usize,
+    values: Vec<f32>,
+    target: f32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub indices: Vec<usize>,
+    pub inputs: Tensor<3>,
+    pub targets: Tensor<2>,
+}
+
+#[derive(Clone)]
+pub struct Samples {
+    pub sizes: Sizes,
+    all: Arc<[Sample]>,
+    cost: ReadCost,
+}
+
+impl Samples {
+    pub fn new(sizes: Sizes) -> Self {
+        let mut rng = SmallRng::seed_from_u64(SEED);
+        let sample = |index| {
+            let target = rng.random_range(-1.0..1.0);
+            let values =
+                (0..sizes.shape[0] * sizes.shape[1]).map(|_| target + rng.random::<f32>() - 0.5);
+            Sample {
+                index,
+                values: values.collect(),
+                target,
+            }
+        };
+        Self {
+            sizes,
+            all: (0..sizes.samples).map(sample).collect(),
+            cost: ReadCost::Free,
+        }
+    }
+
+    pub fn costing(&self, cost: ReadCost) -> Self {
+        Self {
+            cost,
+            ..self.clone()
+        }
+    }
+
+    pub fn batcher(&self) -> Stacker {
+        Stacker {
+            shape: self.sizes.shape,
+        }
+    }
+
+    /// Shuffled batches on `device`. Nothing is loaded beyond the epoch that is being timed.
+    pub fn loader(&self, device: &Device) -> Builder<Sample, Collated<Sample, Batch>> {
+        Loader::from_dataset(self.clone())
+            .batcher(self.batcher(), device)
+            .batch_size(self.sizes.batch_size)
+            .shuffle(SEED)
+            .prefetch_next_epoch(false)
+    }
+
+    /// Every sample came once, and the last batch holds the values of its samples.
+    pub fn check(&self, mut seen: Seen) -> Result<()> {
+        seen.indices.sort_unstable();
+        ensure!(
+            seen.indices.into_iter().eq(0..self.all.len()),
+            "the epoch did not hold each sample once"
+        );
+        let last = seen.last.context("the epoch was empty")?;
+        let samples = || last.indices.iter().map(|&index| &self.all[index]);
+        let inputs_match = last
+            .inputs
+            .to_data()
+            .iter::<f32>()
+            .eq(samples().flat_map(|sample| sample.values.iter().copied()));
+        let targets_match = last
+            .targets
+            .to_data()
+            .iter::<f32>()
+            .eq(samples().map(|sample| sample.target));
+        ensure!(
+            inputs_match && targets_match,
+            "the last batch differs from its samples"
+        );
+        Ok(())
+    }
+}
+
+impl Dataset<Sample> for Samples {
+    fn get(&self, index: usize) -> Result<Sample, DatasetError> {
+        self.cost.pay(1);
+        Ok(self.all[index].clone())
+    }
+
+    fn get_many(&self, indices: Vec<usize>) -> Result<Vec<Sample>, DatasetError> {
+        self.cost.pay(indices.len());
+        Ok(indices
+            .into_iter()
+            .map(|index| self.all[index].clone())
+            .collect())
+    }
+
+    fn len(&self) -> usize {
+        self.all.len()
+    }
+}
+
+pub struct Stacker {
+    shape: [usize; 2],
+}
+
+impl Batcher<Sample, Batch> for Stacker {
+    fn batch(&self, samples: Vec<Sample>, device: &Device) -> Batch {
+        let (count, [steps, features]) = (samples.len(), self.shape);
+        let values = samples
+            .iter()
+            .map(|sample| sample.values.as_slice())
+            .collect::<Vec<_>>()
+            .concat();
+        let targets: Vec<f32> = samples.iter().map(|sample| sample.target).collect();
+        Batch {
+            indices: samples.iter().map(|sample| sample.index).collect(),
+            inputs: Tensor::from_data(TensorData::new(values, [count, steps, features]), device),
+            targets: Tensor::from_data(TensorData::new(targets, [count, 1]), device),
+        }
+    }
+}
+
+/// What an epoch delivered, kept so that it can be checked outside the timing.
+#[derive(Default)]
+pub struct Seen {
+    indices: Vec<usize>,
+    last: Option<Batch>,
+}
+
+/// Hands every batch to `step`.
+pub fn consume<E>(
+    batches: impl Iterator<Item = Result<Batch, E>>,
+    mut step: impl FnMut(&Batch) -> Result<()>,
+) -> Result<Seen>
+where
+    anyhow::Error: From<E>,
+{
+    let mut seen = Seen::default();
+    for batch in batches {
+        let batch = batch?;
+        step(&batch)?;
+        seen.indices.extend(&batch.indices);
+        seen.last = Some(batch);
+    }
+    Ok(seen)
+}
