@@ -25,7 +25,7 @@ pub use device::{Host, Pool, Syncable};
 pub use error::{BoxError, Error, Failure};
 pub use firebox_report::{Results, Row};
 pub use firebox_stats::{Estimate, Summary};
-pub use machine::{results, system, timestamp};
+pub use machine::{command_line, results, system, timestamp};
 pub use resources::{CountingAllocator, CpuMeter, Heap, HeapWatch, Memory, Resident};
 pub use span::{Span, time};
 pub use subject::{Parameters, Subject};

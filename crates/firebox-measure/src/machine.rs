@@ -42,12 +42,20 @@ pub fn results() -> Results {
     let mut results = Results::new("custom", system());
     results.date = Some(timestamp());
     results.commit = commit();
-    let words = std::env::args_os().map(|word| quoted(&word.to_string_lossy()));
-    results.command = Some(words.collect::<Vec<_>>().join(" "));
+    let program = std::env::args_os().next().unwrap_or_default();
+    results.command = Some(command_line(&quoted(&program.to_string_lossy())));
     if cfg!(debug_assertions) {
         results.system.features.push("debug build".into());
     }
     results
+}
+
+/// `program` as it is given, followed by this process's arguments, quoted for a POSIX shell.
+pub fn command_line(program: &str) -> String {
+    let arguments = std::env::args_os().skip(1);
+    arguments.fold(program.into(), |line, word| {
+        line + " " + &quoted(&word.to_string_lossy())
+    })
 }
 
 fn commit() -> Option<String> {
@@ -72,5 +80,16 @@ fn quoted(word: &str) -> String {
         word.into()
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quoted;
+
+    #[test]
+    fn only_words_that_a_shell_would_change_are_quoted() {
+        let words = ["--suite=a,b", "two words", "", "it's"].map(quoted);
+        assert_eq!(words, ["--suite=a,b", "'two words'", "''", r"'it'\''s'"]);
     }
 }

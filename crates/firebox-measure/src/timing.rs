@@ -11,6 +11,8 @@ use crate::subject::Parameters;
 const NOTABLE_DRIFT: f64 = 1.05;
 /// On a busy machine a tenth of the samples lies outside the fences.
 const NOTABLE_OUTLIER_SHARE: f64 = 0.2;
+/// The quartiles of fewer samples move too much to judge the others by.
+const MIN_SAMPLES_FOR_OUTLIERS: usize = 20;
 
 /// The measurements of one subject.
 #[derive(Debug, Clone, PartialEq)]
@@ -78,6 +80,7 @@ impl Timing {
         }
         if let Ok(outliers) = firebox_stats::outliers(&self.samples)
             && let (far, all) = (outliers.low + outliers.high, self.samples.len())
+            && all >= MIN_SAMPLES_FOR_OUTLIERS
             && far as f64 > NOTABLE_OUTLIER_SHARE * all as f64
         {
             warnings.push(format!(

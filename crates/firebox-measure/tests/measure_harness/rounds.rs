@@ -195,3 +195,23 @@ fn impossible_settings_are_refused_by_name() {
         assert!(matches!(builder.build(), Err(Error::Setting { setting, .. }) if setting == name));
     }
 }
+
+#[test]
+fn frequent_stalls_earn_a_warning_if_there_are_samples_enough_to_tell() {
+    for (samples, warnings) in [
+        (9, &[][..]),
+        (90, &["20 of 90 samples are outliers; quiet the machine"]),
+    ] {
+        let clock = FakeClock::default();
+        let subject = clock.subject("stalls", |call| ms(if call % 9 < 2 { 50 } else { 1 }));
+        let timing = clock
+            .bench()
+            .samples(samples)
+            .build()
+            .unwrap()
+            .run(subject)
+            .unwrap();
+
+        assert_eq!(timing.warnings(), warnings);
+    }
+}
