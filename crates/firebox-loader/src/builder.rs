@@ -4,7 +4,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::error::{BoxError, Error};
-use crate::feed::Bounds;
 use crate::loader::{Engine, Loader};
 use crate::pipeline::{CollateFn, Items, Pipeline, Placement, SizeFn};
 use crate::plan::EVERYTHING;
@@ -147,12 +146,7 @@ impl<I: 'static, B: Send + 'static> Builder<I, Collated<I, B>> {
             ..
         } = settings;
         let engine = Engine {
-            bounds: Bounds {
-                batches: settings
-                    .prefetch
-                    .unwrap_or(workers.saturating_mul(2).max(4)),
-                bytes: settings.prefetch_bytes,
-            },
+            bounds: settings.bounds(),
             schedule: Arc::new(settings.into_schedule()?),
             pipeline: Arc::new(Pipeline {
                 items,
@@ -260,7 +254,7 @@ impl<I, C> Builder<I, C> {
     }
 
     /// The most batches that are ready or being built for one iterator; so no more workers than
-    /// this can serve it. Default: twice the workers, and at least 4.
+    /// this can serve it. More than 4,096 counts as 4,096. Default: twice the workers, at least 4.
     pub fn prefetch(mut self, batches: usize) -> Self {
         self.settings.prefetch = Some(batches);
         self

@@ -61,15 +61,18 @@ struct BatchOrder<B> {
 }
 
 impl<B> Ledger<B> {
-    /// One batch is always allowed, however large, or the epoch could not go on.
-    fn has_room(&self, limit: Option<usize>) -> bool {
-        let Some(limit) = limit else { return true };
-        let fits = |each: usize| {
-            each.saturating_mul(self.building + 1)
-                .saturating_add(self.ready_bytes)
-                <= limit
+    /// How many more batches may be started under a limit in bytes. One batch is always allowed,
+    /// however large, or the epoch could not go on.
+    fn room(&self, limit: Option<usize>) -> usize {
+        let Some(limit) = limit else {
+            return usize::MAX;
         };
-        self.building + self.ready == 0 || self.expected_bytes.is_some_and(fits)
+        let free = limit.saturating_sub(self.ready_bytes);
+        let fitting = self.expected_bytes.map_or(0, |each| free / each.max(1));
+        let is_idle = self.building + self.ready == 0;
+        fitting
+            .saturating_sub(self.building)
+            .max(usize::from(is_idle))
     }
 }
 
@@ -78,7 +81,7 @@ impl<B: Send> Work for Desk<B> {
         let mut ledger = self.ledger.lock();
         ledger.calls -= 1;
         // Without room the order stays, and the consumer calls again when it has taken a batch.
-        if !ledger.has_room(self.bounds.bytes) {
+        if ledger.room(self.bounds.bytes) == 0 {
             return;
         }
         let Some(order) = ledger.orders.pop_front() else {
@@ -172,11 +175,8 @@ impl<B: Send + 'static> Feed<B> {
             self.on_the_way.push_back(receiver);
             self.step += 1;
         }
-        let calls = if ledger.has_room(bounds.bytes) {
-            ledger.orders.len().saturating_sub(ledger.calls)
-        } else {
-            0
-        };
+        let startable = ledger.orders.len().min(ledger.room(bounds.bytes));
+        let calls = startable.saturating_sub(ledger.calls);
         ledger.calls += calls;
         drop(ledger);
         for _ in 0..calls {

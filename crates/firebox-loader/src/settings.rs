@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use crate::error::{Error, at_least_one};
+use crate::feed::Bounds;
 use crate::order::{Blocks, Order, Weighted};
 use crate::plan::{BatchesFn, Schedule};
 use crate::shard::{Shard, Sharding};
+
+/// Every batch on the way has a channel, so a depth that means "no limit" still needs one.
+const MAX_DEPTH: usize = 4096;
 
 pub(crate) enum OrderSetting {
     Sequential,
@@ -63,6 +67,10 @@ impl Settings {
         at_least_one("batch_size", batch_size)?;
         at_least_one("prefetch", self.prefetch.unwrap_or(1))?;
         at_least_one("prefetch_bytes", self.prefetch_bytes.unwrap_or(1))?;
+        if self.workers > MAX_DEPTH {
+            let reason = format!("expected at most {MAX_DEPTH}, found {}", self.workers);
+            return Err(Error::invalid("workers", reason));
+        }
         let refuse_if = |wrong, setting, reason| {
             if wrong {
                 Err(Error::invalid(setting, reason))
@@ -95,6 +103,14 @@ impl Settings {
             "timeout",
             "it needs at least one worker, because a thread cannot interrupt its own read",
         )
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let depth = self.prefetch.unwrap_or((2 * self.workers).max(4));
+        Bounds {
+            batches: depth.min(MAX_DEPTH),
+            bytes: self.prefetch_bytes,
+        }
     }
 
     pub fn into_schedule(self) -> Result<Schedule, Error> {

@@ -206,3 +206,32 @@ fn a_stalled_plain_iterator_times_out_and_goes_on() {
     sender.send(7).unwrap();
     assert_eq!(items.find_map(Result::ok), Some(7));
 }
+
+#[test]
+fn the_byte_limit_alone_bounds_a_huge_data_set() {
+    let (builder, reads) = counted(1_000_000_000);
+    let builder = builder.collate(|_| ()).prefetch_bytes(20, |()| 2);
+    let mut batches = builder
+        .prefetch(usize::MAX)
+        .workers(2)
+        .build()
+        .unwrap()
+        .epoch(0);
+    batches.next();
+    reads.settles_at(1 + 10);
+}
+
+#[test]
+fn batches_that_grow_pass_the_byte_limit_by_at_most_one_for_each_worker() {
+    let (builder, reads) = counted(1000);
+    let size_of = |&item: &usize| if item == 0 { 1 } else { 1000 };
+    let builder = builder
+        .collate(|items| items[0])
+        .prefetch_bytes(500, size_of);
+    let mut batches = builder.prefetch(100).workers(2).build().unwrap().epoch(0);
+    for taken in 1..=5 {
+        batches.next();
+        thread::sleep(Duration::from_millis(20));
+        assert!(reads.get() <= taken + 2);
+    }
+}

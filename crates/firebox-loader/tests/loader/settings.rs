@@ -32,6 +32,10 @@ fn a_bad_setting_is_refused_by_name() {
             "`drop_last`",
         ),
         (indices(2).timeout(second).workers(0), "at least one worker"),
+        (
+            indices(2).workers(usize::MAX),
+            "`workers`: expected at most",
+        ),
         (indices(2).timeout(Duration::ZERO), "`timeout`"),
         (
             indices(2)
