@@ -2,9 +2,9 @@
 //! whose device runs a CPU kernel.
 #![cfg_attr(feature = "ndarray", allow(deprecated))]
 
-use burn::backend::DispatchTensor;
 #[cfg(feature = "ndarray")]
 use burn::backend::ndarray::NdArrayTensor;
+use burn::backend::{DispatchTensor, TensorMetadata};
 #[cfg(feature = "flex")]
 use burn::tensor::DType;
 #[cfg(any(feature = "flex", feature = "ndarray"))]
@@ -40,6 +40,18 @@ pub(crate) fn make_dense(tensor: &mut DispatchTensor) {
                 .into();
         }
         _ => {}
+    }
+}
+
+/// Whether nothing else refers to the tensor's buffer.
+pub(super) fn is_unshared(tensor: &DispatchTensor) -> bool {
+    match &tensor.kind {
+        // Burn's `can_mut` says no to every ndarray tensor.
+        #[cfg(feature = "ndarray")]
+        Kind::NdArray(Float(NdArrayTensor::F32(array))) => array.is_unique(),
+        #[cfg(feature = "ndarray")]
+        Kind::NdArray(Float(NdArrayTensor::F64(array))) => array.is_unique(),
+        _ => tensor.can_mut(),
     }
 }
 

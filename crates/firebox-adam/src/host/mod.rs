@@ -13,7 +13,7 @@ use crate::{
     job::Job,
     state::{Storage, host_zeros, plane_bytes, reshaped},
 };
-use buffer::bytes_mut;
+use buffer::{bytes_mut, is_unshared};
 
 /// The buffer that receives the new weights.
 enum Target {
@@ -48,9 +48,9 @@ pub(crate) fn update(jobs: &mut [Job]) {
 fn choose_target(job: &mut Job) -> Target {
     make_dense(&mut job.param);
     make_dense(&mut job.grad);
-    if job.param.can_mut() {
+    if is_unshared(&job.param) {
         Target::Param
-    } else if job.grad.can_mut() {
+    } else if is_unshared(&job.grad) {
         Target::Grad
     } else {
         let param = &job.param;
