@@ -115,8 +115,11 @@ impl Coefficients<f64> {
     }
 }
 
-/// The multipliers of the integer hash behind stochastic rounding. The CPU and the GPU share them.
-pub(crate) const NOISE_MULTIPLIERS: [u32; 2] = [0x7feb_352d, 0x846c_a68b];
+/// Stochastic rounding gives weight `i` the noise `(start + i) × NOISE_STRIDE`. `start` is drawn anew
+/// for each step, so each weight's noise is uniform and independent from step to step; 2³² over the
+/// golden ratio spreads it evenly among neighbours. It costs one addition, where a hash of each index
+/// would leave the kernel bound by arithmetic.
+pub(crate) const NOISE_STRIDE: u32 = 0x9e37_79b9;
 
 pub(crate) fn non_negative(name: &'static str, value: f64) -> Result<(), Error> {
     require(

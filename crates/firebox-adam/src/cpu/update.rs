@@ -8,7 +8,7 @@ use super::{
     Task, Weights,
     vectors::{Loop, Vectors},
 };
-use crate::rule::{Coefficients, NOISE_MULTIPLIERS};
+use crate::rule::{Coefficients, NOISE_STRIDE};
 
 /// A type that updates are computed in.
 pub(super) trait Real: Float + Pod {
@@ -137,18 +137,14 @@ impl<F: Real> Stream<F> for Bf16Moments<'_> {
     /// the upper neighbour. Rounding to nearest would freeze a moment that moves by 0.1% a step.
     #[inline(always)]
     fn write(&mut self, i: usize, (first, second): (F, F)) {
-        let noise = noise(self.noise_start.wrapping_add(i as u32));
+        let noise = self
+            .noise_start
+            .wrapping_add(i as u32)
+            .wrapping_mul(NOISE_STRIDE);
         let first = first.single().to_bits().wrapping_add(noise & 0xffff);
         let second = second.single().to_bits().wrapping_add(noise >> 16);
         self.words[i] = (first >> 16) | (second & 0xffff_0000);
     }
-}
-
-#[inline(always)]
-fn noise(counter: u32) -> u32 {
-    let mixed = (counter ^ (counter >> 16)).wrapping_mul(NOISE_MULTIPLIERS[0]);
-    let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(NOISE_MULTIPLIERS[1]);
-    mixed ^ (mixed >> 16)
 }
 
 /// A moment with no gradient decays into the subnormal range and sticks there, where many CPUs
@@ -162,7 +158,8 @@ fn flush<F: Real>(value: F) -> F {
     }
 }
 
-struct Update<'a, F, W, M, const AMSGRAD: bool> {
+/// `DECOUPLED` promises that there is neither L2 nor cautious decay, and saves their instructions.
+struct Update<'a, F, W, M, const AMSGRAD: bool, const DECOUPLED: bool> {
     len: usize,
     weights: W,
     moments: M,
@@ -170,7 +167,8 @@ struct Update<'a, F, W, M, const AMSGRAD: bool> {
     coefficients: Coefficients<F>,
 }
 
-impl<F, W, M, const AMSGRAD: bool> Loop for Update<'_, F, W, M, AMSGRAD>
+impl<F, W, M, const AMSGRAD: bool, const DECOUPLED: bool> Loop
+    for Update<'_, F, W, M, AMSGRAD, DECOUPLED>
 where
     F: Real,
     W: Stream<F, Written = F>,
@@ -189,9 +187,11 @@ where
             let (weight, grad) = weights.read(i);
             let (first, second) = moments.read(i);
 
-            // Selected, not multiplied by zero: an infinite weight must not turn its gradient into NaN.
-            let penalty = if c.l2 == zero { zero } else { weight * c.l2 };
-            let grad = grad * c.grad_scale + penalty;
+            let mut grad = grad * c.grad_scale;
+            // Not multiplied by zero: an infinite weight must not turn its gradient into NaN.
+            if !DECOUPLED && c.l2 != zero {
+                grad = grad + weight * c.l2;
+            }
             let first = flush(first * c.beta1 + grad * c.gain1);
             let second = flush(second * c.beta2 + grad * c.gain2 * grad);
             let mut variance = second;
@@ -203,7 +203,7 @@ where
                 };
                 max_second[i] = variance;
             }
-            let aligned = (weight >= zero) == (first >= zero);
+            let aligned = DECOUPLED || (weight >= zero) == (first >= zero);
             let keep = if aligned {
                 c.keep_aligned
             } else {
@@ -265,28 +265,31 @@ impl<F: Real> Rest<'_, F> {
         }
     }
 
-    fn run(self, weights: impl Stream<F, Written = F>, moments: impl Stream<F, Written = (F, F)>) {
-        let Self {
-            len,
-            max_second,
-            coefficients,
-            vectors,
-        } = self;
-        match max_second {
-            Some(max_second) => vectors.run(Update::<_, _, _, true> {
-                len,
-                weights,
-                moments,
-                max_second,
-                coefficients,
-            }),
-            None => vectors.run(Update::<_, _, _, false> {
-                len,
-                weights,
-                moments,
-                max_second: &mut [],
-                coefficients,
-            }),
+    fn run<W, M>(self, weights: W, moments: M)
+    where
+        W: Stream<F, Written = F>,
+        M: Stream<F, Written = (F, F)>,
+    {
+        let c = &self.coefficients;
+        let decoupled = c.l2 == F::zero() && c.keep_aligned == c.keep_opposed;
+        match (self.max_second.is_some(), decoupled) {
+            (false, true) => self.run_as::<W, M, false, true>(weights, moments),
+            (false, false) => self.run_as::<W, M, false, false>(weights, moments),
+            (true, _) => self.run_as::<W, M, true, false>(weights, moments),
         }
+    }
+
+    fn run_as<W, M, const AMSGRAD: bool, const DECOUPLED: bool>(self, weights: W, moments: M)
+    where
+        W: Stream<F, Written = F>,
+        M: Stream<F, Written = (F, F)>,
+    {
+        self.vectors.run(Update::<F, W, M, AMSGRAD, DECOUPLED> {
+            len: self.len,
+            weights,
+            moments,
+            max_second: self.max_second.unwrap_or_default(),
+            coefficients: self.coefficients,
+        });
     }
 }

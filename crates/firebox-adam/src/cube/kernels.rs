@@ -3,10 +3,7 @@
 
 use burn::cubecl::{self, prelude::*};
 
-use crate::rule::NOISE_MULTIPLIERS;
-
-const MIX_1: u32 = NOISE_MULTIPLIERS[0];
-const MIX_2: u32 = NOISE_MULTIPLIERS[1];
+use crate::rule::NOISE_STRIDE;
 
 /// `rule::Coefficients`, and the counter of stochastic rounding.
 #[derive(CubeLaunch, CubeType)]
@@ -127,9 +124,7 @@ fn noise<N: Size>(start: u32) -> Vector<u32, N> {
     for lane in 0..N::value() {
         counter.insert(lane, start + u32::cast_from(lane));
     }
-    let once = (counter ^ (counter >> Vector::new(16u32))) * Vector::new(MIX_1);
-    let twice = (once ^ (once >> Vector::new(15u32))) * Vector::new(MIX_2);
-    twice ^ (twice >> Vector::new(16u32))
+    counter * Vector::new(NOISE_STRIDE)
 }
 
 /// Each unit adds up every `sums.len()`-th square.
