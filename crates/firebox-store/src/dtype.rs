@@ -39,6 +39,10 @@ pub enum DType {
     C64 = 15,
     /// A complex number of two `f64`, the real part first.
     C128 = 16,
+    /// An 8-bit float with four exponent bits and no infinities.
+    F8E4M3 = 17,
+    /// An 8-bit float with five exponent bits.
+    F8E5M2 = 18,
 }
 
 impl DType {
@@ -61,12 +65,14 @@ impl DType {
         Self::Bool32,
         Self::C64,
         Self::C128,
+        Self::F8E4M3,
+        Self::F8E5M2,
     ];
 
     /// The bytes in one element.
     pub const fn size(self) -> usize {
         match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::Bool | Self::U8 | Self::I8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 | Self::Flex32 | Self::Bool32 => 4,
             Self::U64 | Self::I64 | Self::F64 | Self::C64 => 8,

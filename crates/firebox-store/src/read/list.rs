@@ -46,6 +46,7 @@ pub(crate) fn read_entry(state: &State, entry: Entry) -> Result<Bytes> {
 }
 
 /// Walks the log of a snapshot, and yields the entries that its index still points to.
+#[derive(Clone)]
 pub(crate) struct Live {
     state: State,
     /// The records in the index that the walk has not met.
@@ -143,6 +144,7 @@ fn ends_the_walk(error: Error) -> Error {
 }
 
 /// The keys of a store, from [`Store::keys`](crate::Store::keys).
+#[derive(Clone)]
 pub struct Keys(pub(crate) Live);
 
 impl Iterator for Keys {
@@ -155,6 +157,8 @@ impl Iterator for Keys {
 }
 
 /// The records of a store, from [`Store::records`](crate::Store::records).
+/// A clone goes over the same records again, whatever has been written since.
+#[derive(Clone)]
 pub struct Records(pub(crate) Live);
 
 impl Records {
