@@ -2,6 +2,7 @@
 
 mod compare;
 mod report;
+mod store;
 
 use std::{
     io::{self, Write},
@@ -20,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Import, export, inspect and maintain stores
+    Store(store::Args),
     /// Render results files to standard output
     Report(report::Args),
     /// Say which rows got faster or slower, and fail on a regression
@@ -29,6 +32,7 @@ enum Command {
 /// A command returns status 1 itself, for damaged data or a regression. An error is a wrong call.
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Store(args) => store::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
     };

@@ -1,0 +1,161 @@
+//! `firebox store`: importing, exporting, inspecting and maintaining stores.
+
+mod export;
+mod import;
+mod inspect;
+mod keys;
+mod maintain;
+mod mapping;
+mod numpy;
+mod safetensors;
+mod tensor;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use firebox_store::{Damage, Error, Progress, ReadMode, Store, StoreBuilder};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// Read without mapping files, for file systems where mapping is unsafe or refused
+    #[arg(long, global = true)]
+    positioned: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add the tensors of npy, npz and safetensors files, making the store if it is missing
+    Import(import::Args),
+    /// Write every record to a safetensors file that `import` restores
+    Export {
+        /// The store's folder
+        store: PathBuf,
+        /// The file to write
+        #[arg(value_name = "OUT.safetensors")]
+        out: PathBuf,
+    },
+    /// Show the number of records and the size on disk
+    Info {
+        /// The store's folder
+        store: PathBuf,
+    },
+    /// List the keys, in the order they were written
+    Ls {
+        /// The store's folder
+        store: PathBuf,
+        /// Also show each record's fields, which reads all the data
+        #[arg(short, long)]
+        long: bool,
+    },
+    /// Check every byte, and exit with 1 if any is damaged
+    Verify {
+        /// The store's folder
+        store: PathBuf,
+    },
+    /// Free the space of overwritten, deleted and damaged records
+    Compact {
+        /// The store's folder
+        store: PathBuf,
+    },
+    /// Add the records of other stores; where a key is in both, STORE's record stays
+    Merge {
+        /// The destination, which is made if it is missing
+        store: PathBuf,
+        /// The stores to read
+        #[arg(required = true, value_name = "OTHER")]
+        others: Vec<PathBuf>,
+    },
+}
+
+/// Runs the command. Damaged data is status 1; any other failure is an error.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let mode = if args.positioned {
+        ReadMode::Positioned
+    } else {
+        ReadMode::Mapped
+    };
+    let settings = Store::builder().read_mode(mode);
+    let mut damage = DamageLog::default();
+    if let Err(error) = dispatch(&args.command, &settings, &mut damage) {
+        if !matches!(error.downcast_ref(), Some(Error::Damaged(_))) {
+            return Err(error);
+        }
+        eprintln!("error: {error:#}");
+        damage.count += 1;
+    }
+    Ok(ExitCode::from(u8::from(damage.count > 0)))
+}
+
+fn dispatch(command: &Command, settings: &StoreBuilder, damage: &mut DamageLog) -> Result<()> {
+    let read = |path: &Path| settings.clone().read_only(true).open(path);
+    match command {
+        Command::Import(args) => import::run(args, settings),
+        Command::Export { store, out } => export::run(&read(store)?, out),
+        Command::Info { store } => inspect::info(&read(store)?, damage),
+        Command::Ls { store, long } => inspect::list(&read(store)?, *long, damage),
+        Command::Verify { store } => inspect::verify(&read(store)?, damage),
+        Command::Compact { store } => {
+            maintain::compact(settings.clone().create(false).open(store)?, damage)
+        }
+        Command::Merge { store, others } => {
+            // A wrong path among the others must be found before anything is written.
+            others.iter().try_for_each(|other| read(other).map(drop))?;
+            let store = settings.open(store)?;
+            for other in others {
+                maintain::merge(&store, &read(other)?, damage)?;
+            }
+            Ok(store.close()?)
+        }
+    }
+}
+
+/// Names damage on standard error as it is met, for commands that go on afterwards.
+#[derive(Default)]
+struct DamageLog {
+    count: u64,
+}
+
+impl DamageLog {
+    fn note(&mut self, damage: &Damage) {
+        eprintln!("error: {damage}");
+        self.count += 1;
+    }
+
+    /// The value, or `None` if it is damaged.
+    fn sound<T>(&mut self, result: firebox_store::Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(Error::Damaged(damage)) => {
+                self.note(&damage);
+                Ok(None)
+            }
+            result => Ok(Some(result?)),
+        }
+    }
+}
+
+/// A bar on standard error, if that is a terminal. It clears itself when dropped.
+fn progress_bar(action: &'static str, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
+    ProgressBar::new(total)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(action)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// A progress bar that one of the store's long operations drives.
+fn show_progress(action: &'static str) -> impl FnMut(Progress) {
+    let bar = progress_bar(action, 0);
+    move |progress| {
+        bar.set_length(progress.total);
+        bar.set_position(progress.done);
+    }
+}
+
+/// "1 record", "2 records".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

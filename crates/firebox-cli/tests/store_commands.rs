@@ -1,0 +1,342 @@
+//! `firebox store`, run as a user runs it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use firebox_store::{DType, Field, Store};
+use tempfile::TempDir;
+
+/// A folder to work in, which starts with the files of `fixtures/store`.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let desk = Self(TempDir::new().unwrap());
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store");
+        for entry in fs::read_dir(fixtures).unwrap().map(Result::unwrap) {
+            if entry.path().is_file() {
+                fs::copy(entry.path(), desk.0.path().join(entry.file_name())).unwrap();
+            }
+        }
+        desk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs `firebox store` with these words, expects `status`, and returns all that it printed.
+    fn run(&self, words: &str, status: i32) -> String {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_firebox"));
+        command
+            .current_dir(&self.0)
+            .arg("store")
+            .args(words.split(' '));
+        let output = command.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{words}: {text}");
+        text
+    }
+
+    fn open(&self, store: &str) -> Store {
+        Store::open(self.path(store)).unwrap()
+    }
+
+    fn assert_record(&self, store: &str, key: impl AsRef<[u8]>, fields: &[Field]) {
+        let record = self.open(store).get(key).unwrap().unwrap();
+        assert_eq!(Vec::from_iter(record.fields()), fields);
+    }
+
+    fn files(&self, folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
+        let paths = fs::read_dir(self.path(folder))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let mut files =
+            Vec::from_iter(paths.map(|path| (path.clone(), fs::read(path).unwrap_or_default())));
+        files.sort();
+        files
+    }
+
+    /// Flips a bit where `file` holds `needle`.
+    fn damage(&self, file: &str, needle: &[u8]) {
+        let mut bytes = fs::read(self.path(file)).unwrap();
+        let at = bytes
+            .windows(needle.len())
+            .position(|window| window == needle)
+            .unwrap();
+        bytes[at] ^= 1;
+        fs::write(self.path(file), bytes).unwrap();
+    }
+}
+
+fn floats(range: std::ops::Range<u8>) -> Vec<u8> {
+    range
+        .flat_map(|value| f32::from(value).to_le_bytes())
+        .collect()
+}
+
+#[test]
+fn every_layout_that_numpy_and_safetensors_write_arrives_little_endian_and_row_major() {
+    let desk = Desk::new();
+    let files = "version1.npy version2.npy version3.npy fortran_big.npy plain.npz compressed.npz torch.safetensors";
+    assert_eq!(
+        desk.run(&format!("import s {files}"), 0),
+        "imported 12 records into s\n"
+    );
+
+    let expect = |key, dtype, shape: &[usize], data: &[u8]| {
+        desk.assert_record("s", key, &[Field::new("data", dtype, shape, data)]);
+    };
+    for key in [
+        "version1",
+        "version2",
+        "version3",
+        "features",
+        "layer.weight",
+    ] {
+        expect(key, DType::F32, &[3, 4], &floats(0..12));
+    }
+    expect(
+        "fortran_big",
+        DType::I16,
+        &[2, 3, 4],
+        &Vec::from_iter((0..24).flat_map(i16::to_le_bytes)),
+    );
+    expect("scalar", DType::F64, &[], &[0; 8]);
+    expect("empty", DType::U8, &[0, 3], &[]);
+    expect("flags", DType::Bool, &[2], &[0, 1]);
+    expect("complex", DType::C64, &[2], &floats(0..4));
+    expect("brain", DType::BF16, &[3], &[0, 0, 0x80, 0x3f, 0, 0x40]);
+}
+
+#[test]
+fn rows_take_a_files_tensors_as_fields_and_count_on_through_files() {
+    let desk = Desk::new();
+    desk.run("import table compressed.npz --rows", 0);
+    let (features, label) = (floats(8..12), 2i64.to_le_bytes());
+    let fields = [
+        Field::new("features", DType::F32, &[4], &features),
+        Field::new("label", DType::I64, &[], &label),
+    ];
+    desk.assert_record("table", "2", &fields);
+
+    desk.run("import shards version1.npy version2.npy --rows", 0);
+    assert_eq!(desk.run("ls shards", 0), "0\n1\n2\n3\n4\n5\n");
+    desk.assert_record(
+        "shards",
+        "4",
+        &[Field::new("data", DType::F32, &[4], &floats(4..8))],
+    );
+}
+
+#[test]
+fn key_files_may_have_any_line_ending_and_a_byte_order_mark() {
+    let desk = Desk::new();
+    let utf16 = "\u{feff}a\r\nb b\r\né\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes);
+    let utf8 =
+        ["a\nb b\né", "\u{feff}a\r\nb b\r\né\r\n\r\n", "a\rb b\ré\r"].map(|text| text.into());
+    for (number, bytes) in utf8.into_iter().chain([Vec::from_iter(utf16)]).enumerate() {
+        fs::write(desk.path("keys.txt"), bytes).unwrap();
+        desk.run(
+            &format!("import s{number} version1.npy --rows --keys keys.txt"),
+            0,
+        );
+        assert_eq!(desk.run(&format!("ls s{number}"), 0), "a\nb b\né\n");
+    }
+}
+
+#[test]
+fn a_refused_import_names_the_cause_and_changes_nothing() {
+    let desk = Desk::new();
+    desk.run("import s version1.npy", 0);
+    for (name, text) in [
+        ("short.txt", &b"a\nb\n"[..]),
+        ("twice.txt", b"a\nb\na\n"),
+        ("gap.txt", b"a\n\nb\n"),
+        ("latin.txt", b"a\n\xe9\nb\n"),
+    ] {
+        fs::write(desk.path(name), text).unwrap();
+    }
+    for name in ["version1.npy", "compressed.npz", "torch.safetensors"] {
+        let bytes = fs::read(desk.path(name)).unwrap();
+        fs::write(
+            desk.path(&format!("cut-{name}")),
+            &bytes[..bytes.len() - 30],
+        )
+        .unwrap();
+    }
+    fs::copy(desk.path("plain.npz"), desk.path("flipped.npz")).unwrap();
+    desk.damage("flipped.npz", &3f32.to_be_bytes());
+
+    let before = (desk.files("."), desk.files("s"));
+    for (words, cause) in [
+        (
+            "pickled.npy",
+            "pickled.npy: it holds pickled Python objects",
+        ),
+        ("late_pickle.npz", "array `bad`: it holds pickled"),
+        ("structured.npy", "structured.npy: it is a structured array"),
+        ("text.npy", "its dtype is `<U1`"),
+        ("make.py", "not an npy, npz or safetensors file"),
+        ("absent.npy", "cannot import absent.npy"),
+        ("cut-version1.npy", "cut short"),
+        ("cut-compressed.npz", "incomplete zip"),
+        ("cut-torch.safetensors", "cut short"),
+        ("flipped.npz", "array `complex`"),
+        ("compressed.npz version2.npy", "both give record `version2`"),
+        ("fortran_big.npy --rows", "puts files one after another"),
+        ("plain.npz --rows", "rows"),
+        ("--rows --keys short.txt", "short.txt has 2 keys for 3 rows"),
+        (
+            "--rows --keys twice.txt",
+            "lines 1 and 3 both hold the key `a`",
+        ),
+        ("--rows --keys gap.txt", "line 2 is blank"),
+        ("--rows --keys latin.txt", "line 2 is not UTF-8"),
+        ("--keys short.txt", "--rows"),
+    ] {
+        for store in ["s", "new"] {
+            let text = desk.run(&format!("import {store} version2.npy {words}"), 2);
+            assert!(text.contains(cause), "{words}: {text}");
+        }
+        assert!(
+            (desk.files("."), desk.files("s")) == before,
+            "{words} changed a file"
+        );
+    }
+}
+
+#[test]
+fn importing_an_export_restores_every_record() {
+    let desk = Desk::new();
+    let store = desk.open("s");
+    let data = Vec::from_iter(0..48);
+    let names = Vec::from_iter(DType::ALL.iter().map(DType::to_string));
+    let every_dtype = DType::ALL.iter().zip(&names);
+    let every_dtype =
+        every_dtype.map(|(&dtype, name)| Field::new(name, dtype, &[3], &data[..3 * dtype.size()]));
+    let records: [(&[u8], Vec<Field>); 7] = [
+        (b"plain", vec![Field::new("x", DType::U8, &[], &[1])]),
+        (b"all", every_dtype.collect()),
+        (b"all:f32", vec![Field::bytes(b"collides")]),
+        (
+            b"__metadata__",
+            vec![Field::new("x", DType::F32, &[0, 2], &[])],
+        ),
+        (b"\xff\0", vec![Field::new("x", DType::U8, &[], &[2])]),
+        (br"\xff\x00", vec![Field::new("x", DType::U8, &[], &[3])]),
+        (b"flex", vec![Field::new("x", DType::Flex32, &[], &[4; 4])]),
+    ];
+    store.put_many(&records).unwrap();
+    desk.run("export s out.safetensors", 0);
+
+    let bytes = fs::read(desk.path("out.safetensors")).unwrap();
+    let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    assert_eq!(file.tensor("plain").unwrap().data(), [1]);
+    assert_eq!(file.tensor("all:f32").unwrap().data(), &data[..12]);
+    for (name, tensor) in file.iter() {
+        let offset = tensor.data().as_ptr().addr() - bytes.as_ptr().addr();
+        assert_eq!(
+            offset % (tensor.dtype().bitsize() / 8),
+            0,
+            "{name} is not aligned"
+        );
+    }
+
+    assert_eq!(
+        desk.run("import copy out.safetensors", 0),
+        "imported 7 records into copy\n"
+    );
+    for (key, fields) in &records {
+        desk.assert_record("copy", key, fields);
+    }
+}
+
+#[test]
+fn an_export_of_format_1_still_imports() {
+    let desk = Desk::new();
+    desk.run("import s export-format-1.safetensors", 0);
+    assert_eq!(desk.run("ls s --long", 0).lines().count(), 3);
+    let (features, label) = (floats(4..8), 1i64.to_le_bytes());
+    let fields = [
+        Field::new("features", DType::F32, &[4], &features),
+        Field::new("label", DType::I64, &[], &label),
+    ];
+    desk.assert_record("s", "1", &fields);
+}
+
+#[test]
+fn damage_is_named_with_status_1_until_a_compaction_drops_it() {
+    let desk = Desk::new();
+    desk.run("import s fortran_big.npy version1.npy", 0);
+    assert!(desk.run("verify s", 0).starts_with("ok: 2 sound records"));
+    desk.damage("s/000000001.fbseg", &floats(5..9));
+
+    for command in [
+        "verify s",
+        "verify s --positioned",
+        "ls s --long",
+        "export s out.safetensors",
+        "merge other s",
+        "compact s",
+    ] {
+        assert!(
+            desk.run(command, 1)
+                .contains("record `version1` is damaged"),
+            "{command}"
+        );
+    }
+    assert!(!desk.path("out.safetensors").exists());
+    desk.run("verify s", 0);
+    for store in ["s", "other"] {
+        assert_eq!(
+            desk.run(&format!("ls {store} -l"), 0),
+            "fortran_big\tdata: i16 [2, 3, 4]\n"
+        );
+    }
+}
+
+#[test]
+fn a_merge_counts_conflicts_and_keeps_the_destinations_record() {
+    let desk = Desk::new();
+    desk.run("import s fortran_big.npy --rows", 0);
+    desk.run("import other version1.npy --rows", 0);
+    assert!(
+        desk.run("merge s other absent", 2)
+            .contains("there is no store at")
+    );
+    assert!(desk.run("info s", 0).contains("records  2\n"));
+
+    assert!(
+        desk.run("merge s other", 0)
+            .contains("1 added, 0 identical, 2 conflicts")
+    );
+    assert!(
+        desk.run("info s", 0)
+            .contains("first    0 (data: i16 [3, 4])")
+    );
+}
+
+#[test]
+fn commands_that_read_make_no_store_and_refuse_a_foreign_folder() {
+    let desk = Desk::new();
+    let before = desk.files(".");
+    for command in ["info", "ls", "verify", "compact"] {
+        assert!(
+            desk.run(&format!("{command} absent"), 2)
+                .contains("there is no store at")
+        );
+        assert!(
+            desk.run(&format!("{command} ."), 2)
+                .contains("is not a Firebox store")
+        );
+    }
+    assert!(
+        desk.run("import . version1.npy", 2)
+            .contains("is not a Firebox store")
+    );
+    assert!(desk.files(".") == before);
+}
