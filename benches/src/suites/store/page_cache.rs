@@ -1,0 +1,35 @@
+//! Making files cold, and telling that they were.
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+/// Drops a folder's files from the page cache. They must be synced, and mapped by no one.
+#[cfg(target_os = "linux")]
+pub fn evict(folder: &Path) -> Result<()> {
+    use std::os::fd::AsRawFd;
+    for entry in fs::read_dir(folder)? {
+        let file = fs::File::open(entry?.path())?;
+        // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
+        let code =
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        anyhow::ensure!(code == 0, std::io::Error::from_raw_os_error(code));
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn evict(_folder: &Path) -> Result<()> {
+    Ok(())
+}
+
+/// The bytes that this process has had read from a disk, or zero where the system does not say.
+pub fn bytes_from_disk() -> u64 {
+    let counters = fs::read_to_string("/proc/self/io").unwrap_or_default();
+    let bytes = counters
+        .lines()
+        .find_map(|line| line.strip_prefix("read_bytes: "));
+    bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or(0)
+}
