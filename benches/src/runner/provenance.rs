@@ -17,7 +17,7 @@ pub fn empty_results(plan: &Plan) -> Results {
     } else {
         "firebox-bench"
     };
-    results.command = Some(program.to_owned());
+    results.command = Some(firebox_measure::command_line(program));
 
     let system = &mut results.system;
     system.burn = Some(burn_version());
