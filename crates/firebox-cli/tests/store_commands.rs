@@ -136,8 +136,12 @@ fn key_files_may_have_any_line_ending_and_a_byte_order_mark() {
     let utf16 = "\u{feff}a\r\nb b\r\né\r\n"
         .encode_utf16()
         .flat_map(u16::to_le_bytes);
-    let utf8 =
-        ["a\nb b\né", "\u{feff}a\r\nb b\r\né\r\n\r\n", "a\rb b\ré\r"].map(|text| text.into());
+    let utf8 = [
+        "a\nb b\né",
+        "\u{feff}a\r\nb b\r\né\r\n \r\n\r\n",
+        "a\rb b\ré\r",
+    ]
+    .map(|text| text.into());
     for (number, bytes) in utf8.into_iter().chain([Vec::from_iter(utf16)]).enumerate() {
         fs::write(desk.path("keys.txt"), bytes).unwrap();
         desk.run(

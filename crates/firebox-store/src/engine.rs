@@ -139,8 +139,8 @@ impl Engine {
                 continue;
             };
             let source = &mut layout.segments[position];
-            if let Ok(len) = split_damage(source.measure())? {
-                *source = source.grown(len)?;
+            if let Ok(grown) = split_damage(source.measure().and_then(|len| source.grown(len)))? {
+                *source = grown;
             }
         }
         Ok(layout)

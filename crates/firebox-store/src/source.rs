@@ -138,10 +138,7 @@ impl Source {
 
     /// The bytes that the file has now.
     pub fn measure(&self) -> Result<u64> {
-        match self.access.get() {
-            Some(_) => Ok(self.open()?.1),
-            None => self.len(),
-        }
+        Ok(self.open()?.1)
     }
 
     /// A source that reads the `len` bytes which the file is known to have: this one if it can.

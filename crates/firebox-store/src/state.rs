@@ -96,9 +96,9 @@ impl Layout {
 
     /// Measures the segment at `position` again, and returns its size unless it is missing.
     fn remeasure(self: &mut Arc<Self>, position: usize) -> Result<Option<u64>> {
-        let len = split_damage(self.segments[position].measure())?.ok();
-        len.map(|len| self.grow(position, len)).transpose()?;
-        Ok(len)
+        let measured = self.segments[position].measure();
+        let grown = measured.and_then(|len| self.grow(position, len).map(|()| len));
+        Ok(split_damage(grown)?.ok())
     }
 }
 

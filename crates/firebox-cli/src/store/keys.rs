@@ -28,7 +28,13 @@ impl KeyFile {
         text = text
             .trim_start_matches('\u{feff}')
             .replace("\n\u{feff}", "\n");
-        text.truncate(text.trim_end_matches('\n').len());
+        // Blank lines at the end go; space at the end of the last key stays.
+        let last_key = text.trim_end().len();
+        text.truncate(
+            text[last_key..]
+                .find('\n')
+                .map_or(text.len(), |end| last_key + end),
+        );
         Self { text }
     }
 
