@@ -3,6 +3,7 @@
 mod bench;
 mod features;
 mod packages;
+mod results;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -15,7 +16,8 @@ usage: cargo xtask COMMAND
 
   bench [FLAGS]   build the runner in release mode and run it; `bench --help` lists its flags
   features        check that each crate builds alone, with each combination of its features
-  packages        pack every crate, and build each from its archive";
+  packages        pack every crate, and build each from its archive
+  results FILE... write the figures of these results files into docs/results.md";
 
 fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();
@@ -23,6 +25,7 @@ fn main() -> ExitCode {
         Some("bench") => bench::run(&args[1..]),
         Some("features") => features::run().map(|()| ExitCode::SUCCESS),
         Some("packages") => packages::run().map(|()| ExitCode::SUCCESS),
+        Some("results") => results::run(&args[1..]).map(|()| ExitCode::SUCCESS),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
             Ok(ExitCode::SUCCESS)
