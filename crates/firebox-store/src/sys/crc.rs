@@ -3,7 +3,7 @@
 use crc_fast::{CrcAlgorithm, Digest};
 
 #[cfg(target_arch = "x86_64")]
-use super::crc_avx512::Avx512;
+use super::crc_x86::Kernel;
 use super::prefetch;
 
 /// Small enough that the copy finds in the first-level cache what the checksum has just read.
@@ -23,7 +23,7 @@ pub(crate) fn checksum(bytes: &[u8]) -> u32 {
 )]
 pub(crate) enum Crc {
     #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512, u32),
+    OnePass(Kernel, u32),
     Portable(Digest),
 }
 
@@ -31,8 +31,8 @@ impl Crc {
     #[inline]
     pub fn new() -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let Some(cpu) = Avx512::detect() {
-            return Self::Avx512(cpu, !0);
+        if let Some(kernel) = Kernel::widest() {
+            return Self::OnePass(kernel, !0);
         }
         Self::portable()
     }
@@ -46,7 +46,7 @@ impl Crc {
         match self {
             _ if bytes.is_empty() => {}
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(cpu, state) => *state = cpu.update(*state, bytes),
+            Self::OnePass(kernel, state) => *state = kernel.update(*state, bytes),
             Self::Portable(digest) => digest.update(bytes),
         }
     }
@@ -57,7 +57,7 @@ impl Crc {
         match self {
             _ if source.is_empty() => {}
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(cpu, state) => *state = cpu.copy(*state, source, target, ahead),
+            Self::OnePass(kernel, state) => *state = kernel.copy(*state, source, target, ahead),
             Self::Portable(digest) => {
                 let mut ahead = ahead.chunks(CHUNK);
                 for (source, target) in source.chunks(CHUNK).zip(target.chunks_mut(CHUNK)) {
@@ -73,7 +73,7 @@ impl Crc {
     pub fn finish(&self) -> u32 {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_, state) => !*state,
+            Self::OnePass(_, state) => !*state,
             Self::Portable(digest) => digest.finalize() as u32,
         }
     }
@@ -82,6 +82,13 @@ impl Crc {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn kernels() -> impl Iterator<Item = Crc> {
+        let kernels = std::iter::once(Crc::portable());
+        #[cfg(target_arch = "x86_64")]
+        let kernels = kernels.chain(Kernel::available().map(|kernel| Crc::OnePass(kernel, !0)));
+        kernels
+    }
 
     #[test]
     fn the_checksum_is_crc32c() {
@@ -92,10 +99,9 @@ mod tests {
     fn every_kernel_copies_and_checksums_every_length_exactly() {
         let bytes: Vec<u8> = (0..20_000u32).map(|i| (i * i / 7) as u8).collect();
         for len in (0..1100).chain([4095, 4096, 4097, 19_000]) {
-            for new in [Crc::new, Crc::portable] {
+            for mut crc in kernels() {
                 let (before, source) = bytes[..len % 67 + len].split_at(len % 67);
                 let mut target = vec![0; len + 2];
-                let mut crc = new();
                 crc.update(before);
                 crc.copy(source, &mut target[1..=len], &bytes[..len / 2]);
                 crc.update(source);

@@ -2,7 +2,7 @@
 
 mod crc;
 #[cfg(target_arch = "x86_64")]
-mod crc_avx512;
+mod crc_x86;
 mod file;
 mod memory;
 
