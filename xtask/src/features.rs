@@ -9,7 +9,10 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-report", &["", "render"]),
     ("firebox-cli", &[""]),
     ("firebox-loader", &["", "burn"]),
-    ("firebox-measure", &["", "burn"]),
+    (
+        "firebox-measure",
+        &["", "render", "burn", "cubecl,burn/wgpu"],
+    ),
     ("firebox-cache", &[""]),
     (
         "firebox-adam",
