@@ -14,7 +14,7 @@ pub use record::FusedState;
 
 use crate::{
     Kernel,
-    job::{self, Job},
+    job::{self, FILLED, Job},
     rule::Rule,
     state::{State, Variant, precision_of},
 };
@@ -79,18 +79,19 @@ impl Optimizer for FusedAdam {
         };
         state.steps = state.steps.saturating_add(1);
         let coefficients = self.rule.coefficients(lr, state.steps, 1.0);
+        let (mut param, mut grad) = (Some(param), Some(grad));
         let job = Job {
-            param,
-            grad,
+            param: &mut param,
+            grad: &mut grad,
             precision,
             state,
             coefficients,
             noise_start: 0,
             kernel,
         };
-        let (param, state) = job::run(vec![job]).next().expect("one result for one job");
+        let (_, state) = job::run(vec![job]).next().expect("one result for one job");
         (
-            Tensor::from_dispatch(param),
+            Tensor::from_dispatch(param.expect(FILLED)),
             Some(FusedState::new(shape, state)),
         )
     }

@@ -10,7 +10,7 @@ pub(crate) use buffer::{bytes, make_dense};
 
 use crate::{
     cpu::{self, Task, Vectors, Weights},
-    job::Job,
+    job::{FILLED, Job, Place},
     state::{Storage, host_zeros, plane_bytes, reshaped},
 };
 use buffer::{bytes_mut, is_unshared};
@@ -23,45 +23,44 @@ enum Target {
 }
 
 /// Runs, all together, the jobs that have a CPU kernel. Each one's `param` then holds its new weights.
-pub(crate) fn update(jobs: &mut [Job]) {
+pub(crate) fn update(jobs: &mut [Job<Place<'_>>]) {
     let mut prepared = Vec::with_capacity(jobs.len());
     for job in jobs {
         if let Some(vectors) = job.kernel.vectors() {
-            prepared.push((choose_target(job), job, vectors));
+            prepared.push((choose_target(job.param, job.grad), job, vectors));
         }
     }
-    cpu::run(
-        prepared
-            .iter_mut()
-            .map(|(target, job, vectors)| task(job, target, *vectors))
-            .collect(),
-    );
+    let tasks = prepared
+        .iter_mut()
+        .map(|(target, job, vectors)| task(job, target, *vectors));
+    cpu::run(tasks.collect());
     for (target, job, _) in prepared {
         match target {
             Target::Param => {}
-            Target::Grad => swap(&mut job.param, &mut job.grad),
-            Target::New(out) => job.param = *out,
+            Target::Grad => swap(job.param, job.grad),
+            Target::New(out) => *job.param = Some(*out),
         }
     }
 }
 
-fn choose_target(job: &mut Job) -> Target {
-    make_dense(&mut job.param);
-    make_dense(&mut job.grad);
-    if is_unshared(&job.param) {
+fn choose_target(param: Place<'_>, grad: Place<'_>) -> Target {
+    let [param, grad] = [param, grad].map(|place| place.as_mut().expect(FILLED));
+    make_dense(param);
+    make_dense(grad);
+    if is_unshared(param) {
         Target::Param
-    } else if is_unshared(&job.grad) {
+    } else if is_unshared(grad) {
         Target::Grad
     } else {
-        let param = &job.param;
         let shape = param.shape();
         let zeros = reshaped(host_zeros(shape.num_elements(), param.dtype()), &shape);
         Target::New(Box::new(Dispatch::float_from_data(zeros, &param.device())))
     }
 }
 
-fn task<'a>(job: &'a mut Job, target: &'a mut Target, vectors: Vectors) -> Task<'a> {
-    let Job { param, grad, .. } = job;
+fn task<'a>(job: &'a mut Job<Place<'_>>, target: &'a mut Target, vectors: Vectors) -> Task<'a> {
+    let param = job.param.as_mut().expect(FILLED);
+    let grad = job.grad.as_mut().expect(FILLED);
     let weights = match target {
         Target::Param => Weights::InPlace {
             param: bytes_mut(param),

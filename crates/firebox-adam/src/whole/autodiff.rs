@@ -1,13 +1,13 @@
 //! Takes a parameter out of Burn's autodiff graph, and makes its new value a leaf again.
 
 use burn::{
-    backend::{DispatchAutodiffContext, DispatchTensor},
+    backend::{
+        AutodiffBackend, Dispatch, DispatchAutodiffContext, DispatchTensor, ops::FloatTensorOps,
+    },
     module::ParamId,
-    tensor::Tensor,
 };
 
-/// The methods used here never look at the rank.
-type AnyRank = Tensor<1>;
+use crate::job::{FILLED, Place};
 
 /// How a parameter took part in autodiff.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,41 +17,34 @@ pub(super) struct Tracking {
     distributed: bool,
 }
 
-pub(super) fn detach(tensor: DispatchTensor) -> (DispatchTensor, Tracking) {
+pub(super) fn detach(place: Place<'_>) -> Tracking {
+    let tensor: &DispatchTensor = place.as_ref().expect(FILLED);
     let context = tensor.autodiff;
-    if context == DispatchAutodiffContext::Disabled {
-        return (
-            tensor,
-            Tracking {
-                context,
-                require_grad: false,
-                distributed: false,
-            },
-        );
-    }
-    let tensor = AnyRank::from_dispatch(tensor);
+    let is_enabled = context != DispatchAutodiffContext::Disabled;
     let tracking = Tracking {
         context,
-        require_grad: tensor.is_require_grad(),
-        distributed: tensor.is_distributed(),
+        require_grad: is_enabled && Dispatch::float_is_require_grad(tensor),
+        distributed: is_enabled && Dispatch::is_distributed(tensor),
     };
-    (tensor.inner().into_dispatch(), tracking)
+    if is_enabled {
+        *place = place.take().map(Dispatch::inner);
+    }
+    tracking
 }
 
 impl Tracking {
-    pub fn attach(self, tensor: DispatchTensor, id: ParamId) -> DispatchTensor {
-        let DispatchAutodiffContext::Enabled(strategy) = self.context else {
-            return tensor;
-        };
-        let mut tensor = AnyRank::from_dispatch(tensor)
-            .autodiff()
-            .with_gradient_checkpointing_strategy(strategy);
+    pub fn attach(self, place: Place<'_>, id: ParamId) {
+        if self.context == DispatchAutodiffContext::Disabled {
+            return;
+        }
+        let mut tensor = Dispatch::from_inner(place.take().expect(FILLED));
+        tensor.autodiff = self.context;
         if self.require_grad {
-            tensor = tensor.require_grad();
+            tensor = Dispatch::float_set_require_grad(tensor, true);
         }
         if self.distributed {
-            tensor = tensor.set_distributed(id);
+            tensor = Dispatch::set_distributed_params(tensor, id);
         }
-        tensor.into_dispatch()
+        *place = Some(tensor);
     }
 }

@@ -11,11 +11,10 @@ use burn::{
 use super::{AdamW, Entry, Signature, step::Slot};
 use crate::{Error, Kernel, cpu::Precision, rule::non_negative, state::precision_of};
 
-/// An update that has passed every check.
+/// An update that has passed every check. After planning, only these slots hold a gradient.
 pub(super) struct Planned {
     pub slot: usize,
     pub entry: Option<usize>,
-    pub grad: DispatchTensor,
     pub lr: f64,
     pub precision: Precision,
     pub kernel: Kernel,
@@ -67,12 +66,13 @@ impl AdamW {
         non_negative("the learning rate", rates.base())?;
         let mut plan = Vec::with_capacity(slots.len());
         for (index, slot) in slots.iter_mut().enumerate() {
-            let Some(grad) = slot.grad.take() else {
+            let Some(grad) = &slot.grad else {
                 continue;
             };
             let signature = Signature::of(slot.value());
-            check_gradient(slot, &signature, &grad)?;
+            check_gradient(slot, &signature, grad)?;
             if signature.shape.num_elements() == 0 {
+                slot.grad = None;
                 continue;
             }
             let precision = precision_of(signature.dtype).ok_or_else(|| {
@@ -86,11 +86,10 @@ impl AdamW {
             if let Some(entry) = entry {
                 check_state(slot, &signature, &self.ledger.entries()[entry])?;
             }
-            let kernel = self.choose_kernel(slot, &grad)?;
+            let kernel = self.choose_kernel(slot, grad)?;
             plan.push(Planned {
                 slot: index,
                 entry,
-                grad,
                 lr,
                 precision,
                 kernel,
@@ -125,8 +124,8 @@ fn check_gradient(slot: &Slot, signature: &Signature, grad: &DispatchTensor) -> 
     if found != *signature {
         return unfit(signature.to_string(), found.to_string());
     }
-    let (expected, found) = (device_of(slot.value()), device_of(grad));
-    if found != expected {
+    if grad.device() != slot.value().device() {
+        let (expected, found) = (device_of(slot.value()), device_of(grad));
         return unfit(format!("device {expected:?}"), format!("device {found:?}"));
     }
     Ok(())

@@ -15,14 +15,13 @@ use super::{
 };
 use crate::{
     Error, Kernel,
-    job::{self, Job},
+    job::{self, FILLED, Job, Place},
     norm::global_norm,
     state::State,
 };
 
 /// PyTorch adds this to the norm before it divides by it.
 const CLIP_EPSILON: f64 = 1e-6;
-const FILLED: &str = "a slot is empty only while its kernel runs";
 
 /// One use of a parameter in the model.
 pub(super) struct Slot {
@@ -41,13 +40,16 @@ impl Slot {
         path: String,
         id: ParamId,
         value: DispatchTensor,
-        grad: Option<DispatchTensor>,
+        mut grad: Option<DispatchTensor>,
     ) -> Self {
+        if grad.is_some() {
+            detach(&mut grad);
+        }
         Self {
             path,
             id,
             value: Some(value),
-            grad: grad.map(|grad| detach(grad).0),
+            grad,
             tied_to: None,
             updated: false,
         }
@@ -59,10 +61,6 @@ impl Slot {
 
     pub fn take_value(&mut self) -> DispatchTensor {
         self.value.take().expect(FILLED)
-    }
-
-    fn update(&mut self, value: DispatchTensor) {
-        (self.value, self.updated) = (Some(value), true);
     }
 
     pub fn unfit(&self, reason: String) -> Error {
@@ -81,7 +79,7 @@ impl AdamW {
         slots: &mut [Slot],
     ) -> Result<(), Error> {
         link_tied(slots)?;
-        let mut plan = self.plan(rates, slots)?;
+        let plan = self.plan(rates, slots)?;
 
         let settings = &self.settings;
         let mut grad_scale = settings.loss_scale.recip();
@@ -92,9 +90,9 @@ impl AdamW {
             kernels: Vec::new(),
         };
         if settings.max_norm.is_some() || settings.skip_non_finite {
-            let grads = plan
-                .iter_mut()
-                .map(|update| (&mut update.grad, update.precision, update.kernel));
+            let grads = slots.iter_mut().filter_map(|slot| slot.grad.as_mut());
+            let grads =
+                (grads.zip(&plan)).map(|(grad, update)| (grad, update.precision, update.kernel));
             let norm = global_norm(grads, grad_scale)?;
             if !norm.is_finite() && !settings.skip_non_finite {
                 return Err(Error::NonFiniteNorm { norm });
@@ -114,7 +112,7 @@ impl AdamW {
                     report.kernels.push(update.kernel);
                 }
             }
-            self.apply(plan, slots, grad_scale);
+            self.apply(&plan, slots, grad_scale);
         }
         self.last_step = Some(report);
         Ok(())
@@ -142,7 +140,7 @@ impl AdamW {
         Ok(())
     }
 
-    fn apply(&mut self, plan: Vec<Planned>, slots: &mut [Slot], grad_scale: f64) {
+    fn apply(&mut self, plan: &[Planned], slots: &mut [Slot], grad_scale: f64) {
         let entries = self.enter(slots);
 
         let mut later_uses = Vec::new();
@@ -150,34 +148,33 @@ impl AdamW {
             if let Some(first) = slot.tied_to
                 && let Ok(planned) = plan.binary_search_by_key(&first, |update| update.slot)
             {
-                later_uses.push((index, planned, detach(slot.take_value()).1));
+                later_uses.push((index, planned, detach(&mut slot.value)));
+                slot.value = None;
             }
         }
 
         let mut jobs = Vec::with_capacity(plan.len());
         let mut origins = Vec::with_capacity(plan.len());
-        for update in plan {
-            let slot = &mut slots[update.slot];
-            let (param, tracking) = detach(slot.take_value());
-            origins.push((update.slot, tracking));
-            jobs.push(self.job(entries[update.slot], slot.id, param, update, grad_scale));
+        let planned_slots = slots.iter_mut().filter(|slot| slot.grad.is_some());
+        for (slot, update) in planned_slots.zip(plan) {
+            let entry = entries[update.slot];
+            origins.push((entry, slot.id, detach(&mut slot.value)));
+            jobs.push(self.job(entry, slot, update, grad_scale));
         }
-        for ((param, state), &(index, tracking)) in job::run(jobs).zip(&origins) {
-            self.ledger.entry_mut(entries[index]).state = Some(state);
-            let slot = &mut slots[index];
-            slot.update(tracking.attach(param, slot.id));
+        for ((param, state), &(entry, id, tracking)) in job::run(jobs).zip(&origins) {
+            self.ledger.entry_mut(entry).state = Some(state);
+            tracking.attach(param, id);
         }
 
         for (index, planned, tracking) in later_uses {
-            let (first, first_tracking) = origins[planned];
-            let value = slots[first].value().clone();
+            let value = slots[plan[planned].slot].value.clone();
             let slot = &mut slots[index];
+            (slot.value, slot.updated) = (value, true);
             // Sharing the autodiff node too makes the next backward pass add up the uses' gradients.
-            slot.update(if tracking == first_tracking {
-                value
-            } else {
-                tracking.attach(detach(value).0, slot.id)
-            });
+            if tracking != origins[planned].2 {
+                detach(&mut slot.value);
+                tracking.attach(&mut slot.value, slot.id);
+            }
         }
     }
 
@@ -197,18 +194,19 @@ impl AdamW {
         slots.iter().enumerate().map(entry_of).collect()
     }
 
-    fn job(
+    fn job<'a>(
         &mut self,
         entry: usize,
-        id: ParamId,
-        param: DispatchTensor,
-        update: Planned,
+        slot: &'a mut Slot,
+        update: &Planned,
         grad_scale: f64,
-    ) -> Job {
+    ) -> Job<Place<'a>> {
+        slot.updated = true;
+        let (id, param) = (slot.id, slot.value());
         let on_host = self.keeps_state_on_host(update.kernel);
         let (settings, entry) = (&self.settings, self.ledger.entry_mut(entry));
         let mut state = entry.state.take().unwrap_or_else(|| {
-            entry.signature = Signature::of(&param);
+            entry.signature = Signature::of(param);
             let device = (!on_host).then(|| Device::new(param.device()));
             State::zeros(
                 entry.signature.shape.num_elements(),
@@ -223,8 +221,8 @@ impl AdamW {
         // A function of the seed, the path and the step alone, so a resumed run draws the same noise.
         let stream = xxh3_64_with_seed(entry.path.as_bytes(), settings.seed);
         Job {
-            param,
-            grad: update.grad,
+            param: &mut slot.value,
+            grad: &mut slot.grad,
             precision: update.precision,
             coefficients: rule.coefficients(update.lr, state.steps, grad_scale),
             noise_start: xxh3_64_with_seed(&state.steps.to_le_bytes(), stream) as u32,
