@@ -175,15 +175,9 @@ impl Plan {
                 order_key,
             } => {
                 let start = slice.start + step * share.batch_size;
-                (start..start + self.items(step..step + 1))
-                    .map(|local| {
-                        self.schedule.order.index(
-                            *order_key,
-                            self.schedule.len,
-                            share.position(local),
-                        )
-                    })
-                    .collect()
+                let locals = start..start + self.items(step..step + 1);
+                let positions = locals.map(|local| share.position(local));
+                (self.schedule.order).indices(*order_key, self.schedule.len, positions)
             }
             Batches::Listed(batches) => batches[step].clone(),
         }

@@ -1,4 +1,4 @@
-use super::permutation::permute;
+use super::permutation::Permutation;
 use crate::error::{Error, at_least_one};
 use crate::random::derive;
 
@@ -43,11 +43,8 @@ impl Blocks {
         let start = from_slots(window * window_len);
         let end = from_slots((window + 1) * window_len);
         let window_key = derive(derive(key, 1), window as u64);
-        let within = permute(
-            window_key,
-            (end - start) as usize,
-            (position - start) as usize,
-        );
+        let within =
+            Permutation::new(window_key, (end - start) as usize).at((position - start) as usize);
 
         let at = to_slots(start + within as u128);
         let slot = at / block_len;
@@ -55,7 +52,7 @@ impl Blocks {
             slots - 1
         } else {
             let among_others = slot - u128::from(slot > last_block_slot);
-            permute(derive(key, 2), slots as usize - 1, among_others as usize) as u128
+            Permutation::new(derive(key, 2), slots as usize - 1).at(among_others as usize) as u128
         };
         (block * block_len + at % block_len) as usize
     }

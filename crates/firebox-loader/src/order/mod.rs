@@ -5,6 +5,7 @@ mod permutation;
 mod weighted;
 
 pub(crate) use blocks::Blocks;
+use permutation::Permutation;
 pub(crate) use weighted::Weighted;
 
 pub(crate) enum Order {
@@ -23,12 +24,24 @@ impl Order {
         }
     }
 
-    pub fn index(&self, epoch_key: u64, len: usize, position: usize) -> usize {
+    /// The index of the item at each position.
+    pub fn indices(
+        &self,
+        epoch_key: u64,
+        len: usize,
+        positions: impl Iterator<Item = usize>,
+    ) -> Vec<usize> {
         match self {
-            Self::Sequential => position,
-            Self::Shuffled => permutation::permute(epoch_key, len, position),
-            Self::Blocks(blocks) => blocks.index(epoch_key, len, position),
-            Self::Weighted(weighted) => weighted.index(epoch_key, position),
+            Self::Sequential => positions.collect(),
+            Self::Shuffled => {
+                let mut indices = Vec::from_iter(positions);
+                Permutation::new(epoch_key, len).apply(&mut indices);
+                indices
+            }
+            Self::Blocks(blocks) => positions
+                .map(|at| blocks.index(epoch_key, len, at))
+                .collect(),
+            Self::Weighted(weighted) => positions.map(|at| weighted.index(epoch_key, at)).collect(),
         }
     }
 

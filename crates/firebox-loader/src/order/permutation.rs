@@ -4,29 +4,60 @@ const ROUND_PAIRS: usize = 4;
 /// A Feistel network over fewer bits favours some permutations visibly.
 const MIN_BITS: u32 = 8;
 
-/// The element at `position` of the permutation of `0..len` that `key` selects.
+/// The permutation of `0..len` that `key` selects.
 ///
 /// A Feistel network permutes the next power of two. Applying it again until the value falls below
 /// `len` (cycle walking) restricts it to `0..len`, in under two tries on average for a large `len`.
-pub(super) fn permute(key: u64, len: usize, position: usize) -> usize {
-    debug_assert!(position < len);
-    let bits = (usize::BITS - (len - 1).leading_zeros()).max(MIN_BITS);
-    let low_bits = bits / 2;
-    let low_mask = (1u64 << low_bits) - 1;
-    let high_mask = (1u64 << (bits - low_bits)) - 1;
+pub(super) struct Permutation {
+    key: u64,
+    len: u64,
+    bits: u32,
+}
 
-    let (mut high, mut low) = (position as u64 >> low_bits, position as u64 & low_mask);
-    loop {
-        let mut round_key = key;
+impl Permutation {
+    pub fn new(key: u64, len: usize) -> Self {
+        Self {
+            key,
+            len: len as u64,
+            bits: (usize::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS),
+        }
+    }
+
+    pub fn at(&self, position: usize) -> usize {
+        self.walk(self.feistel(position as u64))
+    }
+
+    /// Replaces each position by its element. The first pass has no branch, so the processor
+    /// overlaps the positions' rounds.
+    pub fn apply(&self, positions: &mut [usize]) {
+        for position in positions.iter_mut() {
+            *position = self.feistel(*position as u64) as usize;
+        }
+        for value in positions {
+            *value = self.walk(*value as u64);
+        }
+    }
+
+    fn walk(&self, mut value: u64) -> usize {
+        while value >= self.len {
+            value = self.feistel(value);
+        }
+        value as usize
+    }
+
+    #[inline]
+    fn feistel(&self, value: u64) -> u64 {
+        let low_bits = self.bits / 2;
+        let low_mask = (1u64 << low_bits) - 1;
+        let high_mask = (1u64 << (self.bits - low_bits)) - 1;
+        let (mut high, mut low) = (value >> low_bits, value & low_mask);
+        let mut round_key = self.key;
         for _ in 0..ROUND_PAIRS {
             round_key = round_key.wrapping_add(GOLDEN_GAMMA);
             high ^= mix(round_key ^ low) & high_mask;
             round_key = round_key.wrapping_add(GOLDEN_GAMMA);
             low ^= mix(round_key ^ high) & low_mask;
         }
-        let value = high << low_bits | low;
-        if value < len as u64 {
-            return value as usize;
-        }
+        high << low_bits | low
     }
 }
