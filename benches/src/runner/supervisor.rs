@@ -57,15 +57,18 @@ impl Supervisor<'_> {
             self.record(order.row(WHOLE_SUITE, SUBJECT).skipped(METRIC, reason));
             return Ok(());
         }
-        while self.run_process(&mut order, job.settings.time_limit)? == Remaining::Some {
+        while self.run_process(job, &mut order)? == Remaining::Some {
             self.save()?;
             self.out.fresh_scratch()?;
         }
         Ok(())
     }
 
-    fn run_process(&mut self, order: &mut Order, time_limit: Duration) -> Result<Remaining> {
-        let mut worker = WorkerProcess::start((self.worker)()?, order)?;
+    fn run_process(&mut self, job: &Job, order: &mut Order) -> Result<Remaining> {
+        let time_limit = job.settings.time_limit;
+        let mut command = (self.worker)()?;
+        command.envs(job.suite.environment.iter().copied());
+        let mut worker = WorkerProcess::start(command, order)?;
         let (mut case, mut began) = (None, Instant::now());
         let cause = loop {
             let heard = worker.listen(TICK);

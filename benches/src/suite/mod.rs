@@ -25,6 +25,8 @@ pub trait Suite: DeserializeOwned {
     const ABOUT: &'static str;
     /// Whether it runs once on each backend, or once in all.
     const ON_BACKENDS: bool;
+    /// Variables for its process, where a library can be set up in no other way.
+    const ENVIRONMENT: &'static [(&'static str, &'static str)] = &[];
 
     /// States the limits on its sizes. They are checked before anything runs.
     fn limit(&self, limits: &mut Limits);
@@ -40,6 +42,7 @@ pub struct Entry {
     pub title: &'static str,
     pub about: &'static str,
     pub on_backends: bool,
+    pub environment: &'static [(&'static str, &'static str)],
     pub check: fn(&Table) -> Result<(), Problem>,
     pub run: fn(&Table, &Context) -> Result<()>,
 }
@@ -51,6 +54,7 @@ impl Entry {
             title: S::TITLE,
             about: S::ABOUT,
             on_backends: S::ON_BACKENDS,
+            environment: S::ENVIRONMENT,
             check: |sizes| {
                 let unreadable = |error: toml::de::Error| Problem {
                     key: None,

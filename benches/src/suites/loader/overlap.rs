@@ -37,6 +37,8 @@ impl Suite for Overlap {
     const ABOUT: &'static str = "One worker beside a training step that keeps to one thread, against synchronous \
         loading and against the ideal: the slower of loading alone and the steps alone.";
     const ON_BACKENDS: bool = true;
+    /// ndarray's matrix products have threads of their own, apart from rayon's.
+    const ENVIRONMENT: &'static [(&'static str, &'static str)] = &[("MATMUL_NUM_THREADS", "1")];
 
     fn limit(&self, limits: &mut Limits) {
         self.sizes().limit(limits);
@@ -232,7 +234,7 @@ fn read_time_for(job: &Job, ready: &[Batch], percent: u32) -> Result<Duration> {
     let free = job.samples.loader(&job.device).workers(0).build()?;
     let pilot = Bench::builder()
         .warmup(1)
-        .samples(3)
+        .samples(9)
         .build()?
         .compare([loading(job, &free), steps(job, ready)]);
     let wanted = median(&pilot, STEPS)? * f64::from(percent) / f64::from(100 - percent);

@@ -150,7 +150,7 @@ impl Pipeline {
     fn best_workers<'a>(&self, subject: impl Fn(usize) -> Result<Subject<'a>>) -> Result<usize> {
         let pilot = Bench::builder()
             .warmup(1)
-            .samples(self.epochs.min(3))
+            .samples(self.epochs.min(7))
             .build()?;
         let mut times = Vec::new();
         for &workers in &self.workers {
