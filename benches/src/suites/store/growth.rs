@@ -15,6 +15,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::data::Data;
+use super::page_cache;
 use super::tables::Table;
 use crate::suite::{Case, Context, Judge, Limits, Suite};
 
@@ -174,6 +175,9 @@ impl Growth {
             ("small", small.path(), self.records / 100),
             ("large", large, self.records),
         ];
+        for (_, path, _) in stores {
+            page_cache::warm(path)?;
+        }
         let subjects = stores.map(|(name, path, records)| {
             let (mut batch, mut rng) = (data.batch(0..1), StdRng::seed_from_u64(0));
             Subject::staged(name, Host, move |span| {

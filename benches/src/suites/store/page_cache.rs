@@ -1,4 +1,4 @@
-//! Making files cold, and telling that they were.
+//! Making files cold or warm, and telling which they were.
 #![allow(unsafe_code)]
 
 use std::fs;
@@ -22,6 +22,14 @@ pub fn evict(folder: &Path) -> Result<()> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn evict(_folder: &Path) -> Result<()> {
+    Ok(())
+}
+
+/// Reads a folder's files through, since a system may reclaim pages that have lain unused.
+pub fn warm(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        std::io::copy(&mut fs::File::open(entry?.path())?, &mut std::io::sink())?;
+    }
     Ok(())
 }
 
