@@ -219,13 +219,17 @@ impl AdamW {
             .owner
             .get_or_insert_with(|| (id, settings.rule_for(id, &entry.path)));
         // A function of the seed, the path and the step alone, so a resumed run draws the same noise.
-        let stream = xxh3_64_with_seed(entry.path.as_bytes(), settings.seed);
+        // Left out where it is not used, because CubeCL uploads equal scalars only once.
+        let noise_start = settings.variant.bf16_moments.then(|| {
+            let stream = xxh3_64_with_seed(entry.path.as_bytes(), settings.seed);
+            xxh3_64_with_seed(&state.steps.to_le_bytes(), stream) as u32
+        });
         Job {
             param: &mut slot.value,
             grad: &mut slot.grad,
             precision: update.precision,
             coefficients: rule.coefficients(update.lr, state.steps, grad_scale),
-            noise_start: xxh3_64_with_seed(&state.steps.to_le_bytes(), stream) as u32,
+            noise_start: noise_start.unwrap_or(0),
             state,
             kernel: update.kernel,
         }
