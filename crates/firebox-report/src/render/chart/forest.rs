@@ -15,6 +15,7 @@ use crate::{
 const WIDTH: f64 = 230.0;
 const MARGIN: f64 = 16.0;
 const LANE: f64 = 9.0;
+const CHARACTER_WIDTH: f64 = 7.0;
 
 /// One strip for each line of speed-ups, on one logarithmic axis, with a lane for each backend.
 pub(in crate::render) fn forest<'a>(
@@ -24,8 +25,8 @@ pub(in crate::render) fn forest<'a>(
     let values = lines.clone().flatten().map(|speedup| speedup.value);
     let room = values.flat_map(|value| [value / 1.15, value * 1.15]);
     let scale = Scale::logarithmic(room.chain([0.8, 2.0]));
-    let x = |value: f64| px(MARGIN + scale.place(value) * (WIDTH - 2.0 * MARGIN));
-    let ticks = scale.ticks(&Unit::Ratio);
+    let x = |value: f64| px(position(&scale, value));
+    let ticks = legible_ticks(&scale);
     let strip = |line: &[Speedup]| -> Markup {
         let lanes = group_by(line, |speedup| speedup.backend());
         let height = LANE * (lanes.len() + 1) as f64;
@@ -58,5 +59,43 @@ pub(in crate::render) fn forest<'a>(
             }
         },
         strips: lines.map(strip).collect(),
+    }
+}
+
+fn position(scale: &Scale, value: f64) -> f64 {
+    MARGIN + scale.place(value) * (WIDTH - 2.0 * MARGIN)
+}
+
+/// Every n-th tick, counted from 1×, for the least n at which no two labels touch.
+fn legible_ticks(scale: &Scale) -> Vec<(f64, String)> {
+    let ticks = scale.ticks(&Unit::Ratio);
+    let parity = ticks.iter().position(|(value, _)| *value == 1.0);
+    let every = |stride: usize| -> Vec<_> {
+        let from_first = ticks.iter().skip(parity.unwrap_or(0) % stride);
+        from_first.step_by(stride).cloned().collect()
+    };
+    let are_apart = |pair: &[(f64, String)]| {
+        let characters: usize = pair.iter().map(|(_, label)| label.chars().count()).sum();
+        position(scale, pair[1].0) - position(scale, pair[0].0)
+            >= CHARACTER_WIDTH * characters as f64 / 2.0
+    };
+    (1..=ticks.len())
+        .map(every)
+        .find(|ticks| ticks.windows(2).all(are_apart))
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_labels_are_thinned_out_and_parity_stays() {
+        let labels = |low, high| -> Vec<_> {
+            let ticks = legible_ticks(&Scale::logarithmic([low, high]));
+            ticks.into_iter().map(|(_, label)| label).collect()
+        };
+        assert_eq!(labels(0.8, 12.0), ["1×", "2×", "5×", "10×"]);
+        assert_eq!(labels(0.24, 260_000.0), ["1×", "100×", "10,000×"]);
     }
 }
