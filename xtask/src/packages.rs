@@ -4,11 +4,16 @@ use crate::{Result, cargo, succeed};
 
 /// Cargo unpacks each archive and builds it against the other archives, not against the checkout.
 pub fn run() -> Result<()> {
-    succeed(cargo().args([
-        "package",
-        "--workspace",
-        "--exclude",
-        "xtask",
-        "--allow-dirty",
-    ]))
+    succeed(
+        cargo()
+            .args([
+                "package",
+                "--workspace",
+                "--exclude",
+                "xtask",
+                "--allow-dirty",
+            ])
+            // An archive leaves the workspace's profiles behind.
+            .env("CARGO_PROFILE_DEV_DEBUG", "false"),
+    )
 }
