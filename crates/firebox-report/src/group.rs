@@ -18,6 +18,7 @@ pub(crate) fn group_by<T, K: Clone + Eq + Hash>(
 }
 
 /// The distinct items, in the order in which they first appear.
+#[cfg(feature = "render")]
 pub(crate) fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let groups = group_by(items, T::clone).into_iter();
     groups.map(|(item, _)| item).collect()
