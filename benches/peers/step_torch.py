@@ -1,13 +1,15 @@
 """PyTorch's training step on the models of the `train-step` suite, one sample per request.
 
 Reads one JSON request a line and answers each with one line. The weights and batches are those of
-benches/src/suites/train/net.rs.
+benches/src/suites/train/net.rs and shape.rs.
 """
 
 import json
+import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 # LLVM's OpenMP spins for 200 ms after its work, on the cores that the next subject is timed on.
@@ -16,7 +18,6 @@ os.environ.setdefault("KMP_BLOCKTIME", "2")
 import torch
 from torch.nn import functional
 
-HEADS = 4
 STEPS_BEFORE_CAPTURE = 3
 
 
@@ -31,6 +32,10 @@ def parameter(salt: int, path: str, shape: list[int]) -> torch.Tensor:
     """A first value, with a matrix in PyTorch's layout."""
     if len(shape) == 1:
         return torch.full(shape, float(path.endswith("gamma")))
+    if len(shape) == 4:
+        inputs = math.prod(shape[1:])
+        filters = (pattern(salt, shape[0], inputs) / inputs**0.5).reshape(shape)
+        return filters.to(memory_format=torch.channels_last)
     return (pattern(salt, shape[0], shape[1]) / shape[0] ** 0.5).T.contiguous()
 
 
@@ -41,39 +46,67 @@ class Run:
         self.device: str = request["device"]
         self.shape: dict[str, Any] = request["shape"]
         self.max_norm: float | None = request["max_norm"]
-        self.graphed: bool = request["graphed"]
+        self.mode: str = request["mode"]
+        self.graphed = self.mode == "graphed"
+        self.lora_scale: float = request["lora_scale"]
         self.weights = {
-            path: parameter(salt, path, shape).to(self.device).requires_grad_()
-            for salt, (path, shape) in enumerate(request["parameters"])
+            each["path"]: parameter(salt, each["path"], each["shape"])
+            .to(self.device)
+            .requires_grad_(each["trains"])
+            for salt, each in enumerate(request["parameters"])
         }
+        self.trained = [each for each in self.weights.values() if each.requires_grad]
+        self.statistics = [
+            [torch.full([channels], start, device=self.device) for start in (0.0, 1.0)]
+            for channels in self.shape["channels"]
+        ]
+        self.forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = (
+            self.loss_of
+        )
+        if self.mode == "compiled":
+            torch.compiler.reset()
+            self.forward = torch.compile(self.loss_of, fullgraph=True, dynamic=False)
         self.optimizer = torch.optim.AdamW(
-            self.weights.values(),
+            self.trained,
             lr=request["lr"],
             weight_decay=request["weight_decay"],
             fused=True,
             capturable=self.graphed,
         )
-        self.batches = [
-            self.batch(index, request["classes"]) for index in range(request["batches"])
-        ]
+        self.batches = [self.batch(index) for index in range(request["batches"])]
         self.inputs = [part.to(self.device, copy=True) for part in self.batches[0]]
         self.graph: torch.cuda.CUDAGraph | None = None
         self.loss = torch.zeros(())
         self.taken = 0
 
-    def batch(self, index: int, classes: int) -> list[torch.Tensor]:
+    def batch(self, index: int) -> list[torch.Tensor]:
         rows = torch.arange(self.shape["batch"])
-        columns = self.shape["tokens"] * self.shape["widths"][0]
-        labels = (rows + 3 * index) % classes
+        width = self.shape["widths"][0]
+        columns = width * (width if self.shape["channels"] else self.shape["tokens"])
+        labels = (rows + 3 * index) % self.shape["classes"]
         features = pattern(1000 + index, len(rows), columns)
         features[rows, labels % columns] += 1
         parts = [features, labels]
         return [part.pin_memory() for part in parts] if self.device == "cuda" else parts
 
     def linear(self, x: torch.Tensor, path: str) -> torch.Tensor:
-        return functional.linear(
+        y = functional.linear(
             x, self.weights[f"{path}.weight"], self.weights[f"{path}.bias"]
         )
+        if not self.shape["lora"]:
+            return y
+        down, up = (self.weights[f"{path}.weight.lora.{name}"] for name in "ab")
+        return y + functional.linear(functional.linear(x, down) * self.lora_scale, up)
+
+    def drop(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.dropout(x, self.shape["dropout"])
+
+    def convolve(self, x: torch.Tensor, index: int) -> torch.Tensor:
+        x = functional.conv2d(x, self.weights[f"convs.{index}.weight"], padding=1)
+        gain, bias = (self.weights[f"norms.{index}.{it}"] for it in ("gamma", "beta"))
+        mean, variance = self.statistics[index]
+        x = functional.batch_norm(x, mean, variance, gain, bias, training=True)
+        return functional.max_pool2d(x.relu_(), 2)
 
     def norm(self, x: torch.Tensor, path: str) -> torch.Tensor:
         gain, bias = self.weights[f"{path}.gamma"], self.weights[f"{path}.beta"]
@@ -82,32 +115,47 @@ class Run:
     def block(self, x: torch.Tensor, path: str) -> torch.Tensor:
         query, key, value = (
             self.linear(x, f"{path}.mha.{name}")
-            .unflatten(2, (HEADS, -1))
+            .unflatten(2, (self.shape["heads"], -1))
             .transpose(1, 2)
             for name in ("query", "key", "value")
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.shape["dropout"]
+        )
         mixed = self.linear(mixed.transpose(1, 2).flatten(2), f"{path}.mha.output")
-        x = self.norm(x + mixed, f"{path}.norm_1")
+        x = self.norm(x + self.drop(mixed), f"{path}.norm_1")
         inner = functional.gelu(self.linear(x, f"{path}.pwff.linear_inner"))
-        x = x + self.linear(inner, f"{path}.pwff.linear_outer")
+        x = x + self.drop(self.linear(self.drop(inner), f"{path}.pwff.linear_outer"))
         return self.norm(x, f"{path}.norm_2")
 
-    def train(self, x: torch.Tensor, labels: torch.Tensor) -> None:
-        self.optimizer.zero_grad()
+    def loss_of(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.shape["channels"]:
+            side = self.shape["widths"][0]
+            x = x.view(-1, side, side, 1).permute(0, 3, 1, 2)
+            for index in range(len(self.shape["channels"])):
+                x = self.convolve(x, index)
+            x = x.flatten(1)
         if self.shape["blocks"]:
             x = x.unflatten(1, (self.shape["tokens"], -1))
             for index in range(self.shape["blocks"]):
                 x = self.block(x, f"encoder.layers.{index}")
             x = x.mean(1)
         for index in range(len(self.shape["widths"])):
-            x = self.linear(x.relu() if index else x, f"layers.{index}")
-        loss = functional.cross_entropy(x, labels)
+            if index:
+                x = functional.gelu(x) if self.shape["gelu"] else x.relu()
+            x = self.linear(x, f"layers.{index}")
+        return functional.cross_entropy(x, labels)
+
+    def train(self, x: torch.Tensor, labels: torch.Tensor) -> None:
+        self.optimizer.zero_grad()
+        if self.mode == "bf16":
+            with torch.autocast(self.device, torch.bfloat16):
+                loss = self.forward(x, labels)
+        else:
+            loss = self.forward(x, labels)
         loss.backward()
         if self.max_norm is not None:
-            torch.nn.utils.clip_grad_norm_(
-                self.weights.values(), self.max_norm, foreach=True
-            )
+            torch.nn.utils.clip_grad_norm_(self.trained, self.max_norm, foreach=True)
         self.optimizer.step()
         self.loss = loss.detach()
 

@@ -11,7 +11,7 @@ use super::resnet::{FEATURES, ResNet18};
 use crate::backend::Backend;
 use crate::suite::{Case, Context};
 
-/// One line an image, written by `pytorch_features.py`.
+/// One line an image, written by `peers/finetune_torch.py`.
 const PYTORCH: &str = include_str!("pytorch_features.txt");
 const TOLERANCE: f32 = 1e-3;
 
@@ -22,8 +22,8 @@ pub fn check(sources: &Sources, cx: &Context, case: &Case) -> Result<()> {
         .collect::<Result<Vec<f32>, _>>()?;
     let images = Split::Test.read(&sources.data, pytorch.len() / FEATURES)?;
     let features_on = |device: &Device| {
-        let features = ResNet18::load(&sources.weights, device)?
-            .forward(ImageBatcher.batch(images.clone(), device));
+        let backbone = ResNet18::load(&sources.weights, device)?.folded();
+        let features = backbone(ImageBatcher.batch(images.clone(), device));
         device.sync()?;
         anyhow::Ok(features.into_data().iter().collect::<Vec<f32>>())
     };

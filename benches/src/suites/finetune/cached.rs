@@ -46,8 +46,8 @@ impl Precomputed {
         let resnet = ResNet18::load(&sources.weights, device)?;
         let [train, test] = sizes.images(sources)?;
         let (filled, time) = firebox_measure::time(device, || {
-            let backbone =
-                Cached::open(folder, TAG, resnet, |resnet, images| resnet.forward(images))?;
+            let folded = resnet.folded();
+            let backbone = Cached::open(folder, TAG, resnet, move |_, images| folded(images))?;
             let precompute = |split: Split, images: Vec<Image>, done_before: usize| {
                 let keys = keys(split, images.len());
                 backbone

@@ -6,6 +6,7 @@ mod cached;
 mod fashion;
 mod inputs;
 mod probe;
+mod pytorch;
 mod resnet;
 mod sizes;
 mod training;
@@ -24,7 +25,7 @@ impl Suite for Finetune {
     const NAME: &'static str = "finetune";
     const TITLE: &'static str = "A linear probe on a frozen ResNet-18";
     const ABOUT: &'static str = "Resident features, the loader and `Step` train a head on Fashion-MNIST, beside plain \
-        Burn, which runs the backbone in every epoch, and beside features kept in memory by hand.";
+        Burn, which runs the backbone in every epoch, beside PyTorch, and beside features kept in memory by hand.";
     const ON_BACKENDS: bool = true;
 
     fn limit(&self, limits: &mut Limits) {
@@ -35,6 +36,7 @@ impl Suite for Finetune {
             .count("batch_size", self.batch_size, 1..=1024)
             .count("workers", self.workers, 0..=64)
             .count("plain_epochs", self.plain_epochs, 0..=1000)
+            .count("torch_rounds", self.torch_rounds, 0..=1000)
             .count("epoch_samples", self.epoch_samples, 1..=1000);
     }
 
@@ -72,6 +74,9 @@ impl Suite for Finetune {
             cx.case("cached epoch", |case| {
                 training.cached_epoch(&run.features, case)
             });
+        }
+        if self.train && self.torch_rounds > 0 {
+            cx.case("beside pytorch", |case| pytorch::compare(&training, case));
         }
         if self.train && self.plain_epochs > 0 {
             cx.case("from nothing", |case| {

@@ -7,13 +7,14 @@ use burn::nn::loss::{CrossEntropyLoss, CrossEntropyLossConfig};
 use burn::nn::{Initializer, Linear, LinearConfig};
 use burn::optim::{AdamWConfig, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
+use firebox_nn::prelude::*;
 use firebox_train::{Report, Step};
 
 use super::fashion::CLASSES;
 use super::resnet::FEATURES;
 
-const LEARNING_RATE: f64 = 1e-3;
-const WEIGHT_DECAY: f32 = 0.01;
+pub const LEARNING_RATE: f64 = 1e-3;
+pub const WEIGHT_DECAY: f32 = 0.01;
 const EPSILON: f32 = 1e-8;
 /// Twice what guessing gives. The least training reaches it unless features and labels are mixed up.
 const LEAST_ACCURACY: f64 = 2.0 / CLASSES as f64;
@@ -99,7 +100,8 @@ impl Probe {
             head,
             adam.build()?,
             move |head: &Linear, (features, labels): Examples| {
-                loss.forward(head.forward(features), labels)
+                (loss.fused(head.fused(features), labels))
+                    .expect("the labels were checked when read")
             },
         );
         Ok(Self::new(Trainer::Firebox(Box::new(step)), device))

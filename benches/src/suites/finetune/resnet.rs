@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
-use burn::nn::pool::{MaxPool2d, MaxPool2dConfig};
+use burn::nn::pool::{AdaptiveAvgPool2dConfig, MaxPool2d, MaxPool2dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, PaddingConfig2d};
 use burn::prelude::*;
 use burn::store::{ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
 use burn::tensor::activation::relu;
+use firebox_nn::prelude::*;
 
 pub const FEATURES: usize = 512;
 
@@ -85,14 +86,43 @@ impl ResNet18 {
         }
     }
 
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
+        [&self.layer1, &self.layer2, &self.layer3, &self.layer4]
+            .into_iter()
+            .flatten()
+    }
+
+    /// The same function as [`Self::forward`], on fused layers.
+    pub fn folded(&self) -> impl Fn(Tensor<4>) -> Tensor<2> + use<> {
+        let fold = |conv, norm| FrozenConv::new(conv, Some(norm));
+        let (stem, pool) = (fold(&self.conv1, &self.bn1), self.pool.clone());
+        let blocks: Vec<_> = (self.blocks())
+            .map(|block| {
+                let shortcut = block.downsample.as_ref().map(|it| fold(&it.conv, &it.bn));
+                (
+                    fold(&block.conv1, &block.bn1),
+                    fold(&block.conv2, &block.bn2),
+                    shortcut,
+                )
+            })
+            .collect();
+        let average = AdaptiveAvgPool2dConfig::new([1, 1]).init();
+        move |images| {
+            let mut x = pool.fused(stem.fused_relu(images));
+            for (first, second, shortcut) in &blocks {
+                let inner = first.fused_relu(x.clone());
+                x = second.fused_add_relu(inner, shortcut.iter().fold(x, |x, conv| conv.fused(x)));
+            }
+            average.fused(x).flatten(1, 3)
+        }
+    }
+
+    /// On Burn's own layers.
     pub fn forward(&self, images: Tensor<4>) -> Tensor<2> {
         let stem = self
             .pool
             .forward(relu(self.bn1.forward(self.conv1.forward(images))));
-        let blocks = [&self.layer1, &self.layer2, &self.layer3, &self.layer4]
-            .into_iter()
-            .flatten();
-        let maps = blocks.fold(stem, |x, block| block.forward(x));
+        let maps = self.blocks().fold(stem, |x, block| block.forward(x));
         maps.flatten::<3>(2, 3).mean_dim(2).flatten(1, 2)
     }
 }

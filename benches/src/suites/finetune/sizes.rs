@@ -18,6 +18,8 @@ pub struct Finetune {
     pub(super) seed: u64,
     /// Epochs of plain Burn, each of which costs a pass of the backbone.
     pub(super) plain_epochs: usize,
+    /// Whole jobs of ours and of PyTorch's, in alternation.
+    pub(super) torch_rounds: usize,
     /// Timed epochs of each subject that has the features at hand.
     pub(super) epoch_samples: usize,
     pub(super) train: bool,

@@ -216,10 +216,7 @@ impl Training<'_> {
         let ours =
             match earlier.filter(|run| run.features.counters.misses == sizes.all_images() as u64) {
                 Some(run) => Some(run.time),
-                None if sizes.plain_epochs == sizes.epochs => {
-                    let folder = self.cx.scratch()?;
-                    Some(self.run(self.fill(folder.path(), case)?)?.time)
-                }
+                None if sizes.plain_epochs == sizes.epochs => Some(self.whole_job(case)?.0),
                 None => None,
             };
         case.record_all(ours.map(|time| self.row(case, sizes.epochs).duration("time", time)));
@@ -271,6 +268,13 @@ impl Training<'_> {
         Ok(())
     }
 
+    /// The time of a run from an empty cache, and its accuracy.
+    pub fn whole_job(&self, case: &Case) -> Result<(Duration, f64)> {
+        let folder = self.cx.scratch()?;
+        let run = self.run(self.fill(folder.path(), case)?)?;
+        Ok((run.time, run.probe.accuracy()?))
+    }
+
     fn fill(&self, folder: &Path, case: &Case) -> Result<Precomputed> {
         let progress = |done, total| case.progress(done, total);
         Precomputed::fill(self.sizes, self.sources, folder, self.cx.device(), progress)
@@ -295,7 +299,7 @@ impl Training<'_> {
         })
     }
 
-    fn row(&self, case: &Case, epochs: usize) -> Row {
+    pub fn row(&self, case: &Case, epochs: usize) -> Row {
         let row = case
             .row("firebox")
             .param("train images", self.sizes.train_images);
@@ -304,7 +308,7 @@ impl Training<'_> {
             .param("epochs", epochs)
     }
 
-    fn target(&self, case: &Case, target: Target) {
+    pub fn target(&self, case: &Case, target: Target) {
         let sizes = self.sizes;
         if [
             sizes.train_images,

@@ -1,7 +1,10 @@
 //! A whole training step.
 
+mod layers;
 mod net;
+mod products;
 mod pytorch;
+mod shape;
 mod step;
 mod targets;
 mod trainers;

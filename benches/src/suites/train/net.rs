@@ -1,182 +1,153 @@
-//! The models and batches that a step is timed on. `peers/step_torch.py` makes the same values.
+//! The model that a step is timed on, through Burn's layers and through ours.
 
 use burn::{
-    module::{ModuleMapper, Param},
+    module::{Lora, ModuleMapper, Param},
     nn::{
-        Linear, LinearConfig,
+        BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d,
+        conv::{Conv2d, Conv2dConfig},
         loss::CrossEntropyLossConfig,
+        pool::MaxPool2dConfig,
         transformer::{TransformerEncoder, TransformerEncoderConfig, TransformerEncoderInput},
     },
     prelude::*,
-    tensor::activation::relu,
+    tensor::activation::{gelu, relu},
 };
-use firebox_report::Row;
-use serde::{Deserialize, Serialize};
+use firebox_nn::prelude::*;
+use serde::Serialize;
 
-use crate::suite::Limits;
+use super::shape::{Shape, pattern};
 
-pub const CLASSES: usize = 10;
-pub const BATCHES: usize = 16;
-const HEADS: usize = 4;
+/// An adapter's alpha over its rank.
+pub const LORA_SCALE: f64 = 2.0;
 
 pub type Batch = (Tensor<2>, Tensor<1, Int>);
-
-/// A classifier: an encoder over `tokens` vectors, if it has `blocks`, and then linear layers.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Shape {
-    pub batch: usize,
-    /// The input's width, and then each hidden layer's.
-    pub widths: Vec<usize>,
-    #[serde(default)]
-    pub blocks: usize,
-    #[serde(default = "one")]
-    pub tokens: usize,
-    /// The steps in one sample.
-    pub steps: usize,
-}
-
-const fn one() -> usize {
-    1
-}
-
-impl Shape {
-    pub fn limit(&self, key: &str, limits: &mut Limits) {
-        let widest = self.widths.iter().copied().max().unwrap_or(0);
-        let is_fit = self
-            .widths
-            .first()
-            .is_some_and(|width| self.blocks == 0 || width % HEADS == 0);
-        limits
-            .require(
-                key,
-                is_fit,
-                "needs `widths`, whose first is a multiple of 4 if there are `blocks`",
-            )
-            .require(
-                key,
-                self.blocks > 0 || self.tokens == 1,
-                "has `tokens` but no `blocks`",
-            )
-            .count(
-                key,
-                self.widths.iter().copied().min().unwrap_or(1),
-                1..=1 << 16,
-            )
-            .count(key, self.batch, 1..=1 << 16)
-            .count(key, self.blocks, 0..=64)
-            .count(key, self.tokens, 1..=4096)
-            .count(key, self.steps, 1..=10_000)
-            // Seven subjects, each with four f32 for a weight.
-            .memory(
-                key,
-                &[
-                    widest,
-                    widest,
-                    self.widths.len() + 12 * self.blocks.min(64),
-                    7 * 16,
-                ],
-            )
-            .memory(
-                key,
-                &[
-                    self.batch,
-                    self.tokens,
-                    widest.max(self.tokens),
-                    256 * (1 + self.blocks.min(64)),
-                ],
-            );
-    }
-
-    pub fn describe(&self, row: Row) -> Row {
-        let row = row
-            .param("batch", self.batch)
-            .param("widths", format!("{:?}", self.widths));
-        match self.blocks {
-            0 => row,
-            blocks => row.param("blocks", blocks).param("tokens", self.tokens),
-        }
-        .param("steps", self.steps)
-    }
-
-    /// The batches that every subject cycles through. The features tell the label, faintly.
-    pub fn batches(&self) -> Vec<(TensorData, TensorData)> {
-        let columns = self.tokens * self.widths[0];
-        let batch = |index: usize| {
-            let labels: Vec<_> = (0..self.batch)
-                .map(|row| ((row + 3 * index) % CLASSES) as i32)
-                .collect();
-            let mut features = pattern(1000 + index, self.batch * columns);
-            for (row, &label) in features.chunks_mut(columns).zip(&labels) {
-                row[label as usize % columns] += 1.0;
-            }
-            (
-                TensorData::new(features, [self.batch, columns]),
-                TensorData::from(&labels[..]),
-            )
-        };
-        (0..BATCHES).map(batch).collect()
-    }
-}
-
-/// Multiples of 1/64 in [-1, 1).
-fn pattern(salt: usize, len: usize) -> Vec<f32> {
-    let value =
-        |index: usize| ((index * 7919 + salt * 104_729 + 1) % 1_000_003).pow(2) % 65_521 % 128;
-    (0..len)
-        .map(|index| value(index) as f32 / 64.0 - 1.0)
-        .collect()
-}
+/// [`Net::loss`] or [`Net::fused_loss`].
+pub type Loss = fn(&Net, Batch) -> Tensor<1>;
 
 #[derive(Module, Debug)]
 pub struct Net {
     encoder: Option<TransformerEncoder>,
+    convs: Vec<Conv2d>,
+    norms: Vec<BatchNorm>,
     layers: Vec<Linear>,
-    tokens: usize,
+    width: usize,
+    gelu: bool,
+}
+
+#[derive(Serialize)]
+pub struct Parameter {
+    path: String,
+    shape: Vec<usize>,
+    trains: bool,
 }
 
 impl Net {
-    /// Also lists each parameter's path and shape, in the order of the patterns that fill them.
-    pub fn new(shape: &Shape, device: &Device) -> (Self, Vec<(String, Vec<usize>)>) {
+    /// Also lists the parameters, in the order of the patterns that fill them.
+    pub fn new(shape: &Shape, device: &Device) -> (Self, Vec<Parameter>) {
         let (device, width) = (device.clone().autodiff(), shape.widths[0]);
-        let encoder =
-            TransformerEncoderConfig::new(width, 4 * width, HEADS, shape.blocks).with_dropout(0.0);
-        let outputs = shape.widths[1..].iter().chain(&[CLASSES]);
-        let layers = shape.widths.iter().zip(outputs);
-        let net = Self {
-            encoder: (shape.blocks > 0).then(|| encoder.init(&device)),
-            layers: layers
-                .map(|(&from, &to)| LinearConfig::new(from, to).init(&device))
-                .collect(),
-            tokens: shape.tokens,
+        let encoder = TransformerEncoderConfig::new(width, 4 * width, shape.heads, shape.blocks)
+            .with_dropout(shape.dropout);
+        let conv = |(&from, &to)| {
+            let config = Conv2dConfig::new([from, to], [3, 3]).with_bias(false);
+            config.with_padding(PaddingConfig2d::Same).init(&device)
         };
-        let mut filler = Filler::default();
+        let channels = shape.channels.iter();
+        let mut net = Self {
+            encoder: (shape.blocks > 0).then(|| encoder.init(&device)),
+            convs: ([&1]
+                .into_iter()
+                .chain(channels.clone())
+                .zip(channels.clone()))
+            .map(conv)
+            .collect(),
+            norms: channels
+                .map(|&each| BatchNormConfig::new(each).init(&device))
+                .collect(),
+            layers: (shape.head_widths().zip(shape.head_widths().skip(1)))
+                .map(|(from, to)| LinearConfig::new(from, to).init(&device))
+                .collect(),
+            width,
+            gelu: shape.gelu,
+        };
+        if shape.lora > 0 {
+            net = net.apply_lora(Lora::new(shape.lora, LORA_SCALE * shape.lora as f64));
+        }
+        let mut filler = Filler {
+            is_adapted: shape.lora > 0,
+            ..Filler::default()
+        };
         (net.map(&mut filler), filler.listed)
     }
 
-    pub fn loss(&self, (mut x, labels): Batch) -> Tensor<1> {
+    pub fn loss(&self, (x, labels): Batch) -> Tensor<1> {
+        let pool = MaxPool2dConfig::new([2, 2]).init();
+        let mut x = self.features(
+            x,
+            |encoder, tokens| encoder.forward(TransformerEncoderInput::new(tokens)),
+            |x, (conv, norm)| pool.forward(relu(norm.forward(conv.forward(x)))),
+        );
+        let (head, hidden) = self.head_and_hidden();
+        for layer in hidden {
+            x = if self.gelu { gelu } else { relu }(layer.forward(x));
+        }
+        let loss = CrossEntropyLossConfig::new().init(&x.device());
+        loss.forward(head.forward(x), labels)
+    }
+
+    pub fn fused_loss(&self, (x, labels): Batch) -> Tensor<1> {
+        let pool = MaxPool2dConfig::new([2, 2]).init();
+        let mut x = self.features(
+            x,
+            |encoder, tokens| encoder.fused(tokens),
+            |x, (conv, norm)| pool.fused(norm.fused_relu(conv.fused(x))),
+        );
+        let (head, hidden) = self.head_and_hidden();
+        for layer in hidden {
+            x = layer.fused_with(
+                x,
+                if self.gelu {
+                    Activation::Gelu
+                } else {
+                    Activation::Relu
+                },
+            );
+        }
+        let loss = CrossEntropyLossConfig::new().init(&x.device());
+        (loss.fused_projection(head, x, labels)).expect("the labels were made for these classes")
+    }
+
+    /// What the linear layers take.
+    fn features(
+        &self,
+        x: Tensor<2>,
+        encode: impl Fn(&TransformerEncoder, Tensor<3>) -> Tensor<3>,
+        convolve: impl Fn(Tensor<4>, (&Conv2d, &BatchNorm)) -> Tensor<4>,
+    ) -> Tensor<2> {
+        let [batch, columns] = x.dims();
         if let Some(encoder) = &self.encoder {
-            let [batch, columns] = x.dims();
-            let tokens = x.reshape([batch, self.tokens, columns / self.tokens]);
-            x = encoder
-                .forward(TransformerEncoderInput::new(tokens))
-                .mean_dim(1)
-                .squeeze_dim(1);
+            let tokens = x.reshape([batch, columns / self.width, self.width]);
+            encode(encoder, tokens).mean_dim(1).squeeze_dim(1)
+        } else if self.convs.is_empty() {
+            x
+        } else {
+            let images = x.reshape([batch, 1, self.width, self.width]);
+            (self.convs.iter().zip(&self.norms))
+                .fold(images, convolve)
+                .flatten(1, 3)
         }
-        for (index, layer) in self.layers.iter().enumerate() {
-            x = layer.forward(if index == 0 { x } else { relu(x) });
-        }
-        CrossEntropyLossConfig::new()
-            .init(&x.device())
-            .forward(x, labels)
+    }
+
+    fn head_and_hidden(&self) -> (&Linear, &[Linear]) {
+        self.layers.split_last().expect("a shape has a width")
     }
 }
 
-/// Matrices get a pattern over the root of their inputs, norms' gains 1, and other vectors 0.
+/// Weights get a pattern over the root of their inputs, norms' gains 1, and other vectors 0.
 #[derive(Default)]
 struct Filler {
+    is_adapted: bool,
     path: Vec<String>,
-    listed: Vec<(String, Vec<usize>)>,
+    listed: Vec<Parameter>,
 }
 
 impl ModuleMapper for Filler {
@@ -190,13 +161,27 @@ impl ModuleMapper for Filler {
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
         let (path, shape) = (self.path.join("."), param.lazy_shape());
+        if path.contains("running") {
+            return param;
+        }
+        let inputs = if D == 4 {
+            shape.num_elements() / shape[0]
+        } else {
+            shape[0]
+        };
         let values = match D {
             1 => vec![f32::from(path.ends_with("gamma")); shape[0]],
             _ => (pattern(self.listed.len(), shape.num_elements()).iter())
-                .map(|value| value / (shape[0] as f32).sqrt())
+                .map(|value| value / (inputs as f32).sqrt())
                 .collect(),
         };
-        self.listed.push((path, shape.to_vec()));
+        let trains = !self.is_adapted || path.contains("lora");
+        self.listed.push(Parameter {
+            path,
+            shape: shape.to_vec(),
+            trains,
+        });
         Param::from_data(TensorData::new(values, shape), &param.lazy_device())
+            .set_require_grad(trains)
     }
 }

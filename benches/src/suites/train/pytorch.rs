@@ -5,15 +5,29 @@ use std::time::Duration;
 use anyhow::Result;
 use burn::tensor::Device;
 use firebox_measure::Span;
+use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    net::{BATCHES, CLASSES, Net, Shape},
+    net::{LORA_SCALE, Net},
+    shape::{BATCHES, Shape},
     trainers::{Extras, LR, MAX_NORM, Trainer, WEIGHT_DECAY},
 };
 use crate::suite::TorchPeer;
 
 pub const SCRIPT: &str = include_str!("../../../peers/step_torch.py");
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Eager,
+    /// As a CUDA graph.
+    Graphed,
+    /// Through `torch.compile`.
+    Compiled,
+    /// Eager, under autocast to bf16.
+    Bf16,
+}
 
 pub struct OnPyTorch<'a> {
     torch: &'a TorchPeer,
@@ -21,11 +35,11 @@ pub struct OnPyTorch<'a> {
 }
 
 impl<'a> OnPyTorch<'a> {
-    pub fn new(torch: &'a TorchPeer, shape: &Shape, extras: Extras, graphed: bool) -> Result<Self> {
-        let run = format!("{extras:?} {graphed}");
+    pub fn new(torch: &'a TorchPeer, shape: &Shape, extras: Extras, mode: Mode) -> Result<Self> {
+        let run = format!("{extras:?} {mode:?}");
         torch.ask::<()>(&json!({
-            "do": "start", "run": run, "device": torch.device, "graphed": graphed, "shape": shape,
-            "parameters": Net::new(shape, &Device::flex()).1, "batches": BATCHES, "classes": CLASSES,
+            "do": "start", "run": run, "device": torch.device, "mode": mode, "shape": shape,
+            "parameters": Net::new(shape, &Device::flex()).1, "batches": BATCHES, "lora_scale": LORA_SCALE,
             "lr": LR, "weight_decay": WEIGHT_DECAY, "max_norm": (extras != Extras::None).then_some(MAX_NORM),
         }))?;
         Ok(Self { torch, run })

@@ -1,15 +1,17 @@
 //! The suite `train-step`.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use firebox_measure::{Comparison, Subject};
 use firebox_report::{Row, Target, Unit};
 use serde::Deserialize;
 
 use super::{
-    net::Shape,
-    pytorch::{OnPyTorch, SCRIPT},
+    layers::{self, Layers},
+    net::Net,
+    pytorch::{Mode, OnPyTorch, SCRIPT},
+    shape::Shape,
     targets,
-    trainers::{Extras, OnBurn, Trainer},
+    trainers::{Extras, OnBurn, Trainer, check_losses},
 };
 use crate::{
     backend::count,
@@ -33,43 +35,65 @@ pub struct TrainStep {
     probe: Shape,
     mlp: Shape,
     transformer: Shape,
+    encoder: Shape,
+    lora: Shape,
+    cnn: Shape,
+    vocabulary: Shape,
+    mlp_256: Shape,
+    probe_256: Shape,
+    encoder_memory: Shape,
+    lora_memory: Shape,
+    vocabulary_memory: Shape,
     samples: usize,
+    /// Of the cases on fused layers.
+    layer_samples: usize,
 }
 
 impl Suite for TrainStep {
     const NAME: &'static str = "train-step";
     const TITLE: &'static str = "Training step";
-    const ABOUT: &'static str = "Whole steps on a fresh batch each: upload, forward, backward and AdamW. Our `Step` \
-        beside our optimizer in an eager loop, plain Burn and PyTorch, with and without clipping.";
+    const ABOUT: &'static str = "Whole steps on a fresh batch each: forward, backward and AdamW. Our `Step` \
+        beside our optimizer in an eager loop, plain Burn and PyTorch, with and without clipping; \
+        and models of real sizes on our fused layers, beside Burn's layers and PyTorch, eager and compiled.";
     const ON_BACKENDS: bool = true;
 
     fn limit(&self, limits: &mut Limits) {
-        let is_known = |case: &String| self.shapes().iter().any(|(name, _)| name == case);
+        let names = self.shapes().map(|(name, ..)| name);
+        let is_known = |case: &String| names.contains(&case.as_str());
         let are_known = !self.cases.is_empty() && self.cases.iter().all(is_known);
         limits
             .require(
                 "cases",
                 are_known,
-                "takes some of tiny, probe, mlp and transformer",
+                format!("takes some of {}", names.join(", ")),
             )
-            .count("samples", self.samples, 1..=10_000);
-        for (name, shape) in self.shapes() {
+            .count("samples", self.samples, 1..=10_000)
+            .count("layer_samples", self.layer_samples, 1..=10_000);
+        for (name, shape, _) in self.shapes() {
             shape.limit(name, limits);
         }
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
         let torch = TorchPeer::start(cx, SCRIPT)?;
-        for (name, shape) in self.shapes() {
+        for (name, shape, kind) in self.shapes() {
             if self.cases.iter().any(|case| case == name) {
-                cx.case(name, |case| {
-                    Trial {
+                cx.case(name, |case| match kind {
+                    Kind::Loops => Trial {
                         cx,
                         case,
                         name,
                         shape,
                     }
-                    .run(self.samples, &torch)
+                    .run(self.samples, &torch),
+                    Kind::Layers => Layers {
+                        cx,
+                        case,
+                        name,
+                        shape,
+                    }
+                    .time(self.layer_samples, &torch),
+                    Kind::Memory => layers::memory(cx, case, shape),
                 });
             }
         }
@@ -77,13 +101,30 @@ impl Suite for TrainStep {
     }
 }
 
+/// What a case compares.
+enum Kind {
+    /// Ways from a batch to the next weights, all on Burn's layers.
+    Loops,
+    Layers,
+    Memory,
+}
+
 impl TrainStep {
-    fn shapes(&self) -> [(&'static str, &Shape); 4] {
+    fn shapes(&self) -> [(&'static str, &Shape, Kind); 13] {
         [
-            ("tiny", &self.tiny),
-            ("probe", &self.probe),
-            ("mlp", &self.mlp),
-            ("transformer", &self.transformer),
+            ("tiny", &self.tiny, Kind::Loops),
+            ("probe", &self.probe, Kind::Loops),
+            ("mlp", &self.mlp, Kind::Loops),
+            ("transformer", &self.transformer, Kind::Loops),
+            ("probe_256", &self.probe_256, Kind::Layers),
+            ("mlp_256", &self.mlp_256, Kind::Layers),
+            ("cnn", &self.cnn, Kind::Layers),
+            ("encoder", &self.encoder, Kind::Layers),
+            ("lora", &self.lora, Kind::Layers),
+            ("vocabulary", &self.vocabulary, Kind::Layers),
+            ("encoder_memory", &self.encoder_memory, Kind::Memory),
+            ("lora_memory", &self.lora_memory, Kind::Memory),
+            ("vocabulary_memory", &self.vocabulary_memory, Kind::Memory),
         ]
     }
 }
@@ -157,7 +198,7 @@ impl Trial<'_> {
             });
         };
         for extras in [Extras::None, Extras::Clipping] {
-            let step: Box<dyn Trainer> = Box::new(OnBurn::step(shape, extras, device)?);
+            let step: Box<dyn Trainer> = Box::new(OnBurn::step(shape, extras, Net::loss, device)?);
             enter(STEP, extras, step);
             enter(
                 EAGER,
@@ -169,13 +210,13 @@ impl Trial<'_> {
             enter(
                 TORCH,
                 extras,
-                Box::new(OnPyTorch::new(torch, shape, extras, false)?),
+                Box::new(OnPyTorch::new(torch, shape, extras, Mode::Eager)?),
             );
             if torch.device == "cuda" {
                 enter(
                     TORCH_GRAPH,
                     extras,
-                    Box::new(OnPyTorch::new(torch, shape, extras, true)?),
+                    Box::new(OnPyTorch::new(torch, shape, extras, Mode::Graphed)?),
                 );
             }
         }
@@ -183,7 +224,7 @@ impl Trial<'_> {
             enter(
                 STEP,
                 Extras::Recipe,
-                Box::new(OnBurn::step(shape, Extras::Recipe, device)?),
+                Box::new(OnBurn::step(shape, Extras::Recipe, Net::loss, device)?),
             );
         }
         Ok(entrants)
@@ -302,14 +343,11 @@ fn check(entrants: &[Entrant<'_>]) -> Result<()> {
             .find(is_peer)
             .context("plain Burn always runs")?
             .losses;
-        for (sample, (found, expected)) in entrant.losses.iter().zip(expected).enumerate() {
-            // Rounding differs between kernels, and grows with the steps.
-            ensure!(
-                (found - expected).abs() <= 0.002 + 0.02 * expected,
-                "after sample {sample}, {} has the loss {found}, and plain Burn {expected}",
-                label(entrant.subject, entrant.extras)
-            );
-        }
+        check_losses(
+            &label(entrant.subject, entrant.extras),
+            &entrant.losses,
+            expected,
+        )?;
     }
     Ok(())
 }

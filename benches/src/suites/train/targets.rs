@@ -23,3 +23,20 @@ pub fn vs_torch(case: &str) -> Option<f64> {
 
 pub const CLIP_COST: f64 = 1.2;
 pub const RECIPE_COST: f64 = 1.3;
+
+/// On flex, with fused layers.
+pub fn layers_vs_torch(case: &str) -> f64 {
+    if case == "cnn" { 1.5 } else { 2.0 }
+}
+
+/// On flex, with fused layers.
+pub fn layers_vs_burn(case: &str) -> Option<f64> {
+    matches!(case, "encoder" | "lora" | "cnn").then_some(3.0)
+}
+
+pub const VS_COMPILED: f64 = 1.2;
+pub const VS_MATMUL: f64 = 1.4;
+pub const NDARRAY_VS_FLEX: f64 = 1.25;
+/// On wgpu, where the layers are Burn's operations and must not be slower than Burn's own.
+pub const TWINS_VS_BURN: f64 = 0.95;
+pub const MEMORY: f64 = 0.6;

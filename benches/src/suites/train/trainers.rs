@@ -10,7 +10,8 @@ use firebox_adam::{AdamW, AdamWBuilder, Average, DynamicLossScale};
 use firebox_measure::Span;
 use firebox_train::Step;
 
-use super::net::{BATCHES, Batch, Net, Shape};
+use super::net::{Batch, Loss, Net};
+use super::shape::{BATCHES, Shape};
 
 pub const LR: f64 = 1e-3;
 pub const WEIGHT_DECAY: f64 = 0.01;
@@ -49,6 +50,17 @@ pub trait Trainer {
     }
 }
 
+/// Rounding differs between kernels, and grows with the steps.
+pub fn check_losses(subject: &str, found: &[f64], of_plain_burn: &[f64]) -> Result<()> {
+    for (sample, (found, expected)) in found.iter().zip(of_plain_burn).enumerate() {
+        ensure!(
+            (found - expected).abs() <= 0.002 + 0.02 * expected,
+            "after sample {sample}, {subject} has the loss {found}, and plain Burn {expected}",
+        );
+    }
+    Ok(())
+}
+
 enum Method {
     Burn {
         model: Option<Net>,
@@ -65,6 +77,8 @@ enum Method {
 pub struct OnBurn {
     method: Method,
     batches: Vec<(TensorData, TensorData)>,
+    /// The same on the device, if they are not to be uploaded for each step.
+    resident: Vec<Batch>,
     device: Device,
     steps: usize,
     taken: usize,
@@ -95,12 +109,8 @@ impl OnBurn {
         Ok(Self::new(Method::Eager { model, optimizer }, shape, device))
     }
 
-    pub fn step(shape: &Shape, extras: Extras, device: &Device) -> Result<Self> {
-        let step = Step::new(
-            Net::new(shape, device).0,
-            extras.settings().build()?,
-            Net::loss,
-        );
+    pub fn step(shape: &Shape, extras: Extras, loss: Loss, device: &Device) -> Result<Self> {
+        let step = Step::new(Net::new(shape, device).0, extras.settings().build()?, loss);
         Ok(Self::new(Method::Step(Box::new(step)), shape, device))
     }
 
@@ -108,21 +118,33 @@ impl OnBurn {
         Self {
             method,
             batches: shape.batches(),
+            resident: Vec::new(),
             device: device.clone().autodiff(),
             steps: shape.steps,
             taken: 0,
         }
     }
 
-    /// Uploads a batch for each step, and returns the last loss unread.
+    /// Uploads all batches now.
+    pub fn resident(mut self) -> Self {
+        self.resident = (0..BATCHES).map(|index| self.upload(index)).collect();
+        self
+    }
+
+    fn upload(&self, index: usize) -> Batch {
+        let (features, labels) = self.batches[index].clone();
+        (
+            Tensor::from_data(features, &self.device),
+            Tensor::from_data(labels, &self.device),
+        )
+    }
+
+    /// Takes a fresh batch for each step, and returns the last loss unread.
     pub fn run(&mut self, steps: usize) -> Result<Tensor<1>> {
         let mut loss = None;
         for _ in 0..steps {
-            let (features, labels) = self.batches[self.taken % BATCHES].clone();
-            let batch = (
-                Tensor::from_data(features, &self.device),
-                Tensor::from_data(labels, &self.device),
-            );
+            let index = self.taken % BATCHES;
+            let batch = (self.resident.get(index).cloned()).unwrap_or_else(|| self.upload(index));
             loss = Some(self.method.step(batch)?);
             self.taken += 1;
         }

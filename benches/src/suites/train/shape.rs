@@ -1,0 +1,203 @@
+//! The sizes of a model, and its batches. `peers/step_torch.py` makes the same values.
+
+use burn::tensor::TensorData;
+use firebox_report::Row;
+use serde::{Deserialize, Serialize};
+
+use crate::suite::Limits;
+
+pub const BATCHES: usize = 16;
+
+/// A classifier: an encoder over `tokens` vectors if it has `blocks`, or convolutions if it has
+/// `channels`, and then linear layers.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shape {
+    pub batch: usize,
+    /// The input's width, and then each hidden layer's.
+    pub widths: Vec<usize>,
+    #[serde(default)]
+    pub blocks: usize,
+    #[serde(default = "one")]
+    pub tokens: usize,
+    #[serde(default = "four")]
+    pub heads: usize,
+    /// The encoder's.
+    #[serde(default)]
+    pub dropout: f64,
+    /// Of each 3×3 convolution, which batch norm, ReLU and a 2×2 pool follow. The input is then a
+    /// grey image whose side is the first of `widths`.
+    #[serde(default)]
+    pub channels: Vec<usize>,
+    /// Between the linear layers, in place of ReLU.
+    #[serde(default)]
+    pub gelu: bool,
+    /// The rank of the adapters that alone train; 0 for none.
+    #[serde(default)]
+    pub lora: usize,
+    #[serde(default = "ten")]
+    pub classes: usize,
+    /// The steps in one sample.
+    pub steps: usize,
+}
+
+const fn one() -> usize {
+    1
+}
+
+const fn four() -> usize {
+    4
+}
+
+const fn ten() -> usize {
+    10
+}
+
+impl Shape {
+    pub fn limit(&self, key: &str, limits: &mut Limits) {
+        let widest = self.widths.iter().copied().max().unwrap_or(0);
+        let is_fit = self
+            .widths
+            .first()
+            .is_some_and(|width| self.blocks == 0 || width.is_multiple_of(self.heads));
+        limits
+            .require(
+                key,
+                is_fit,
+                "needs `widths`, whose first is a multiple of `heads` if there are `blocks`",
+            )
+            .require(
+                key,
+                self.blocks > 0 || self.tokens == 1,
+                "has `tokens` but no `blocks`",
+            )
+            .count(
+                key,
+                self.widths.iter().copied().min().unwrap_or(1),
+                1..=1 << 16,
+            )
+            .require(
+                key,
+                self.blocks == 0 || self.channels.is_empty(),
+                "has both `blocks` and `channels`",
+            )
+            .require(
+                key,
+                self.channels.len() <= 8
+                    && self.head_widths().all(|width| width > 0)
+                    && self.channels.iter().all(|each| (1..=2048).contains(each)),
+                "needs at most 8 `channels` of 1 to 2048, and an image that can be halved for each",
+            )
+            .number(key, self.dropout, 0.0..=0.9)
+            .count(key, self.lora, 0..=1024)
+            .count(key, self.classes, 2..=1 << 20)
+            .memory(key, &[self.batch.max(widest), self.classes, 16])
+            .memory(
+                key,
+                &[
+                    self.batch,
+                    self.columns(),
+                    self.channels
+                        .iter()
+                        .fold(BATCHES, |most, &each| most.max(each)),
+                    32,
+                ],
+            )
+            .count(key, self.batch, 1..=1 << 16)
+            .count(key, self.blocks, 0..=64)
+            .count(key, self.tokens, 1..=4096)
+            .count(key, self.steps, 1..=10_000)
+            // Seven subjects, each with four f32 for a weight.
+            .memory(
+                key,
+                &[
+                    widest,
+                    widest,
+                    self.widths.len() + 12 * self.blocks.min(64),
+                    7 * 16,
+                ],
+            )
+            .memory(
+                key,
+                &[
+                    self.batch,
+                    self.tokens,
+                    widest.max(self.tokens),
+                    256 * (1 + self.blocks.min(64)),
+                ],
+            );
+    }
+
+    pub fn describe(&self, row: Row) -> Row {
+        let mut row = row
+            .param("batch", self.batch)
+            .param("widths", format!("{:?}", self.widths));
+        if !self.channels.is_empty() {
+            row = row.param("channels", format!("{:?}", self.channels));
+        }
+        if self.classes != ten() {
+            row = row.param("classes", self.classes);
+        }
+        if self.lora > 0 {
+            row = row.param("rank", self.lora);
+        }
+        match self.blocks {
+            0 => row,
+            blocks => row.param("blocks", blocks).param("tokens", self.tokens),
+        }
+        .param("steps", self.steps)
+    }
+
+    /// The values of one sample.
+    fn columns(&self) -> usize {
+        let width = self.widths.first().copied().unwrap_or(0);
+        width.saturating_mul(if self.channels.is_empty() {
+            self.tokens
+        } else {
+            width
+        })
+    }
+
+    /// The inputs of each linear layer, and then the classes.
+    pub fn head_widths(&self) -> impl Iterator<Item = usize> {
+        let first = self
+            .widths
+            .first()
+            .map(|&width| match self.channels.last() {
+                Some(channels) => (width >> self.channels.len().min(8))
+                    .saturating_pow(2)
+                    .saturating_mul(*channels),
+                None => width,
+            });
+        let hidden = self.widths.iter().skip(1).copied();
+        first.into_iter().chain(hidden).chain([self.classes])
+    }
+
+    /// The batches that every subject cycles through. The features tell the label, faintly.
+    pub fn batches(&self) -> Vec<(TensorData, TensorData)> {
+        let columns = self.columns();
+        let batch = |index: usize| {
+            let labels: Vec<_> = (0..self.batch)
+                .map(|row| ((row + 3 * index) % self.classes) as i32)
+                .collect();
+            let mut features = pattern(1000 + index, self.batch * columns);
+            for (row, &label) in features.chunks_mut(columns).zip(&labels) {
+                row[label as usize % columns] += 1.0;
+            }
+            (
+                TensorData::new(features, [self.batch, columns]),
+                TensorData::from(&labels[..]),
+            )
+        };
+        (0..BATCHES).map(batch).collect()
+    }
+}
+
+/// Multiples of 1/64 in [-1, 1).
+pub fn pattern(salt: usize, len: usize) -> Vec<f32> {
+    let value =
+        |index: usize| ((index * 7919 + salt * 104_729 + 1) % 1_000_003).pow(2) % 65_521 % 128;
+    (0..len)
+        .map(|index| value(index) as f32 / 64.0 - 1.0)
+        .collect()
+}

@@ -1,0 +1,177 @@
+//! A matrix product on all cores, with a bias before it and an activation after.
+//!
+//! A task packs one panel of the right operand into its core's cache and streams rows of the left
+//! past it. No sum is split between tasks, so the bits do not depend on the number of threads.
+
+use firebox_backend::{Buffer, Vectors, share, threads_for, with_scratch};
+
+use super::activation::Epilogue;
+use super::copy::{copy_shared, dense, pack, packed_len};
+use super::matrix::{Matrix, MatrixMut, even_size, or_none, ranges};
+use super::tile::{Rows, Segment, Start, TILE_ROWS, multiply, panel_width};
+
+/// The longest stretch of the inner dimension whose panel stays in a core's second-level cache.
+pub const MOST_DEPTH: usize = 1600;
+/// The rows that the epilogue takes at once, while they are in the first-level cache.
+const EPILOGUE_ROWS: usize = 8 * TILE_ROWS;
+
+/// About the processor cycles of so many multiplications.
+pub fn cycles(vectors: Vectors, multiplications: usize) -> usize {
+    multiplications / vectors.lanes()
+}
+
+/// `left × right`, and what goes with it.
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    left: Matrix<'a>,
+    right: Matrix<'a>,
+    beside: Option<(Matrix<'a>, Matrix<'a>)>,
+    start: Start<'a>,
+}
+
+impl<'a> Product<'a> {
+    pub fn new(left: Matrix<'a>, right: Matrix<'a>) -> Self {
+        assert_eq!(left.columns, right.rows);
+        Self {
+            left,
+            right,
+            beside: None,
+            start: Start::Zero,
+        }
+    }
+
+    /// Adds a product of low rank, at the cost of that rank and not of a pass over the output.
+    pub fn plus(self, beside: Option<(Matrix<'a>, Matrix<'a>)>) -> Self {
+        Self { beside, ..self }
+    }
+
+    pub fn onto(self, start: Start<'a>) -> Self {
+        Self { start, ..self }
+    }
+
+    pub fn compute(self, vectors: Vectors) -> Buffer {
+        let (rows, columns) = (self.left.rows, self.right.columns);
+        let is_bare = self.beside.is_none() && matches!(self.start, Start::Zero);
+        if is_bare && !self.left.is_row_major() && columns <= 2 * TILE_ROWS && columns < rows {
+            // The transpose of the result fills its vectors, and takes the large operand as it lies.
+            let flipped = Product::new(self.right.transposed(), self.left.transposed());
+            let flipped = flipped.compute(vectors);
+            return dense(vectors, Matrix::new(&flipped, columns, rows).transposed());
+        }
+        let mut out = Buffer::new(rows * columns);
+        self.write(vectors, &mut out, None);
+        out
+    }
+
+    pub fn write(self, vectors: Vectors, out: &mut [f32], mut epilogue: Option<Finish>) {
+        let (rows, depth) = (self.left.rows, self.left.columns);
+        let stretch = even_size(depth, MOST_DEPTH, 16);
+        for inner in ranges(depth.max(1), stretch).map(|range| range.start..range.end.min(depth)) {
+            let is_last = inner.end == depth;
+            let (mut left, mut row_major) = (self.left.columns(inner.clone()), None);
+            if !left.is_row_major() {
+                // An odd number of cache lines from row to row spreads them over the cache's sets.
+                let stride = (left.columns.div_ceil(16) | 1) * 16;
+                let copy = row_major.insert(Buffer::new(rows * stride));
+                let mut padded = MatrixMut::new(copy, rows, stride);
+                copy_shared(vectors, left, padded.block(0..rows, 0..left.columns));
+                left = Matrix::new(copy, rows, stride).columns(0..left.columns);
+            }
+            let part = Product {
+                left,
+                right: self.right.rows(inner.clone()),
+                beside: self.beside.filter(|_| is_last),
+                start: if inner.start == 0 {
+                    self.start
+                } else {
+                    Start::Output
+                },
+            };
+            part.share_out(vectors, out, epilogue.take_if(|_| is_last));
+        }
+    }
+
+    fn share_out(self, vectors: Vectors, out: &mut [f32], finish: Option<Finish>) {
+        let (rows, columns) = (self.left.rows, self.right.columns);
+        let width = panel_width(vectors);
+        // Few rows or columns cost as much as a tile's.
+        let work = packed_len(vectors, rows.max(TILE_ROWS), columns) * self.left.columns;
+        let threads = threads_for(cycles(vectors, work));
+        let task_rows = task_rows(rows, columns.div_ceil(width), threads);
+        let blocks = |data| MatrixMut::new(data, rows, columns).blocks(task_rows, width);
+        let (epilogue, slopes) = finish.map_or((None, None), |it| (Some(it.epilogue), it.slopes));
+        let tasks = blocks(out).zip(or_none(slopes.map(blocks)));
+        share(threads, tasks, |((corner, out), slopes)| {
+            self.task(vectors, corner, out, epilogue, slopes.map(|block| block.1));
+        });
+    }
+
+    fn task(
+        self,
+        vectors: Vectors,
+        [top, left]: [usize; 2],
+        mut out: MatrixMut,
+        epilogue: Option<Epilogue>,
+        mut slopes: Option<MatrixMut>,
+    ) {
+        let (rows, columns) = (out.rows(), out.columns());
+        let terms = [(self.left, self.right)].into_iter().chain(self.beside);
+        let depth = terms.clone().map(|term| term.1.rows).sum();
+        with_scratch(packed_len(vectors, depth, columns), |mut room| {
+            let panel = |(source, right): (Matrix<'a>, Matrix<'a>)| {
+                let right = right.columns(left..left + columns);
+                let is_usable = right.is_row_major() && columns % vectors.lanes() == 0;
+                let right = match is_usable && rows <= 2 * TILE_ROWS {
+                    true => right,
+                    false => pack(vectors, right, &mut room),
+                };
+                (source, right)
+            };
+            let terms: Vec<_> = terms.map(panel).collect();
+            let mut segments = Vec::with_capacity(terms.len());
+            for strip in ranges(rows, epilogue.map_or(rows, |_| EPILOGUE_ROWS)) {
+                segments.clear();
+                segments.extend(terms.iter().map(|&(source, right)| Segment {
+                    left: source.rows(top + strip.start..top + strip.end),
+                    right,
+                }));
+                let mut out = out.block(strip.clone(), 0..columns);
+                let start = self.start.skip_columns(left);
+                multiply(vectors, &segments, Rows::All, start, &mut out);
+                if let Some(epilogue) = epilogue {
+                    let corner = [top + strip.start, left];
+                    let slopes = slopes.as_mut().map(|it| it.block(strip, 0..columns));
+                    epilogue.apply(vectors, corner, out, slopes);
+                }
+            }
+        });
+    }
+}
+
+/// What follows a product, and where its derivative goes if that is wanted.
+pub struct Finish<'a> {
+    pub epilogue: Epilogue,
+    pub slopes: Option<&'a mut [f32]>,
+}
+
+/// Each task packs its panel anew, so rows are split only as far as the threads need it.
+fn task_rows(rows: usize, panels: usize, threads: usize) -> usize {
+    const TASKS_A_THREAD: usize = 6;
+    const ROWS_WORTH_A_PACKING: usize = 480;
+
+    let panels = panels.max(1);
+    let needed = match panels < 4 * threads {
+        // The fewest parts that give each thread as many tasks.
+        true => (1..threads).find(|parts| (parts * panels).is_multiple_of(threads)),
+        false => Some(1),
+    };
+    let wanted = (TASKS_A_THREAD * threads).div_ceil(panels);
+    let needed = needed.unwrap_or(threads);
+    let parts = match threads {
+        1 => 1,
+        _ => (wanted.min(rows / ROWS_WORTH_A_PACKING) / needed).max(1) * needed,
+    };
+    rows.div_ceil(parts)
+        .max(2 * TILE_ROWS)
+        .next_multiple_of(TILE_ROWS)
+}

@@ -1,0 +1,80 @@
+use burn::module::RunningState;
+use burn::nn::BatchNorm;
+use burn::tensor::{DType, Tensor};
+
+use crate::cpu::Layout::{ChannelsLast, RowMajor};
+use crate::fused::{add_relu, impl_with_relu};
+use crate::kernels::batch_norm::{self as kernel, statistics};
+use crate::operation::{Operation, input};
+
+impl_with_relu!([const D: usize] BatchNorm, D, run);
+
+fn run<const D: usize>(
+    norm: &BatchNorm,
+    x: Tensor<D>,
+    shortcut: Option<Tensor<D>>,
+    relu: bool,
+) -> Tensor<D> {
+    on_cpu(norm, &x, shortcut.as_ref(), relu)
+        .unwrap_or_else(|| add_relu(norm.forward(x), shortcut, relu))
+}
+
+/// None also for shapes that do not fit, so that Burn words the complaint.
+fn on_cpu<const D: usize>(
+    norm: &BatchNorm,
+    x: &Tensor<D>,
+    shortcut: Option<&Tensor<D>>,
+    relu: bool,
+) -> Option<Tensor<D>> {
+    let (shape, gamma, beta) = (x.dims(), norm.gamma.val(), norm.beta.val());
+    let channels = *shape.get(1)?;
+    let running = [&norm.running_mean, &norm.running_var];
+    let fits = !shape.contains(&0)
+        && [gamma.dims(), beta.dims()] == [[channels]; 2]
+        && running
+            .iter()
+            .all(|state| state.value().dims() == [channels])
+        && shortcut.is_none_or(|shortcut| shortcut.dims() == shape);
+    let inputs = fits.then(|| [input(x), input(&gamma), input(&beta), input(shortcut)])?;
+    let trains = x.is_autodiff() && norm.training.is_enabled();
+    let (operation, [x, gamma, beta, shortcut]) = Operation::start(inputs)?;
+    let (cpu, wanted) = (operation.cpu, operation.wanted);
+    let (x, gamma, beta) = (
+        cpu.dense(x?, ChannelsLast),
+        cpu.row_major(gamma?),
+        cpu.row_major(beta?),
+    );
+
+    let [mean, variance] = match trains {
+        true => statistics(cpu.vectors, &x, channels),
+        false => running.map(|state| state.value().into_data().iter().collect()),
+    };
+    if trains {
+        update(running[0], &mean, norm.momentum);
+        update(running[1], &variance, norm.momentum);
+    }
+    let values = [&mean, &variance, &*gamma, &*beta];
+    let kernel = kernel::BatchNorm::new(cpu.vectors, values, norm.epsilon as f32, relu);
+    let shortcut = shortcut.map(|shortcut| cpu.dense(shortcut, ChannelsLast));
+    let out = cpu.tensor(
+        kernel.forward(&x, shortcut.as_deref()),
+        &shape,
+        ChannelsLast,
+    );
+    let gates = shortcut.map(|_| cpu.dense(out.clone(), ChannelsLast));
+    Some(operation.finish(out, move |gradient| {
+        let gradient = cpu.dense(gradient, ChannelsLast);
+        let [x, gamma, beta, shortcut] =
+            kernel.backward([&x, &gradient], gates.as_deref(), trains, wanted);
+        let [x, shortcut] = [x, shortcut].map(|it| Some(cpu.tensor(it?, &shape, ChannelsLast)));
+        let [gamma, beta] = [gamma, beta].map(|it| Some(cpu.tensor(it?, &[channels], RowMajor)));
+        [x, gamma, beta, shortcut]
+    }))
+}
+
+/// As Burn does it, with the biased variance.
+fn update(state: &RunningState<Tensor<1>>, batch: &[f32], momentum: f64) {
+    let old = state.value_sync();
+    let batch = Tensor::<1>::from_data(batch, (&old.device(), DType::F32)).cast(old.dtype());
+    state.update((old * (1.0 - momentum) + batch * momentum).detach());
+}
