@@ -26,6 +26,8 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
             "cubecl,burn/wgpu",
         ],
     ),
+    ("firebox-backend", &["", "flex", "ndarray"]),
+    ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
     ("firebox", &["", "flex,learner,measure", "wgpu"]),
     ("firebox-bench", &["", "autotune"]),

@@ -39,6 +39,8 @@ fn dependencies_point_one_way() {
         ("stats", "--all-features", ""),
         ("adam", "--features flex,ndarray,wgpu", ""),
         ("train", "--all-features", "adam"),
+        ("backend", "--all-features", ""),
+        ("nn", "--all-features", "backend"),
         ("report", "--all-features", "stats"),
         ("loader", "--all-features", "stats"),
         ("cache", "--all-features", "store"),
@@ -87,6 +89,9 @@ fn no_crate_switches_on_a_backend_that_was_not_asked_for() {
         ("firebox-train", "--features flex", "burn-flex"),
         ("firebox", "--features measure,cubecl", ""),
         ("firebox", "--features wgpu", "wgpu"),
+        ("firebox-nn", "", ""),
+        ("firebox-nn", "--features flex", "burn-flex"),
+        ("firebox-nn", "--features ndarray", "burn-ndarray"),
         ("firebox-cache", "--all-features", ""),
         ("firebox-loader", "--features burn", ""),
         // Burn's own `train` feature brings flex.

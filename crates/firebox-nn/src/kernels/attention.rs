@@ -15,6 +15,9 @@ use super::panels::Panels;
 use super::product::cycles;
 use super::tile::{Start, TILE_ROWS};
 
+/// The queries in a block.
+const MOST_ROWS: usize = 11 * TILE_ROWS;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub batch: usize,
@@ -182,9 +185,10 @@ impl Attention {
     /// Turns scores into the weights of the values.
     #[inline(always)]
     fn weigh<S: Isa>(&self, isa: S, block: &Block, scores: &mut MatrixMut) {
+        let factors = self.softmax(isa, block, scores);
         for (index, query) in block.queries.clone().enumerate() {
             let row = scores.row(index);
-            let factor = self.softmax(isa, block, query, row);
+            let factor = factors[index];
             let mask = self
                 .dropout
                 .map(|mask| mask.row(self.row_number(block, query)));
@@ -202,9 +206,10 @@ impl Attention {
         block: &Block,
         [mut scores, mut slopes]: [MatrixMut; 2],
     ) {
+        let factors = self.softmax(isa, block, &mut scores);
         for (index, query) in block.queries.clone().enumerate() {
             let (row, slopes) = (scores.row(index), slopes.row(index));
-            let factor = self.softmax(isa, block, query, row);
+            let factor = factors[index];
             let mask = self
                 .dropout
                 .map(|mask| mask.row(self.row_number(block, query)));
@@ -223,27 +228,36 @@ impl Attention {
         }
     }
 
-    /// Leaves exponentials in the row, and returns the factor that makes them weights.
+    /// Leaves exponentials in the rows, and returns the factors that make them weights.
     #[inline(always)]
-    fn softmax<S: Isa>(&self, isa: S, block: &Block, query: usize, row: &mut [f32]) -> f32 {
-        for hidden in &self.hidden {
-            for (score, &is_hidden) in row.iter_mut().zip(hidden.row(block, query, block.keys)) {
-                *score = if is_hidden { f32::NEG_INFINITY } else { *score };
+    fn softmax<S: Isa>(&self, isa: S, block: &Block, scores: &mut MatrixMut) -> [f32; MOST_ROWS] {
+        // A pass for each stage, so that one row's long chain of latencies overlaps the next one's.
+        let mut each = [0.0; MOST_ROWS];
+        for (index, query) in block.queries.clone().enumerate() {
+            let row = scores.row(index);
+            for hidden in &self.hidden {
+                for (score, &is_hidden) in row.iter_mut().zip(hidden.row(block, query, block.keys))
+                {
+                    *score = if is_hidden { f32::NEG_INFINITY } else { *score };
+                }
             }
+            if self.causal {
+                row[self.seen_by(query).min(block.keys)..].fill(f32::NEG_INFINITY);
+            }
+            each[index] = match largest(isa, row) {
+                largest if self.quiet => largest.max(0.0),
+                f32::NEG_INFINITY => 0.0,
+                largest => largest,
+            };
         }
-        if self.causal {
-            row[self.seen_by(query).min(block.keys)..].fill(f32::NEG_INFINITY);
+        for (index, value) in each[..block.queries.len()].iter_mut().enumerate() {
+            let mut sum = exponentiate(isa, scores.row(index), *value, self.scale);
+            if self.quiet {
+                sum += (-*value * self.scale).exp();
+            }
+            *value = if sum == 0.0 { 0.0 } else { sum.recip() };
         }
-        let largest = match largest(isa, row) {
-            largest if self.quiet => largest.max(0.0),
-            f32::NEG_INFINITY => 0.0,
-            largest => largest,
-        };
-        let mut sum = exponentiate(isa, row, largest, self.scale);
-        if self.quiet {
-            sum += (-largest * self.scale).exp();
-        }
-        if sum == 0.0 { 0.0 } else { sum.recip() }
+        each
     }
 
     fn blocks(&self, batch: usize, head: usize) -> impl Iterator<Item = Block> {
@@ -286,7 +300,7 @@ impl Attention {
     }
 
     fn block_rows(&self) -> usize {
-        let most = ((1 << 15) / self.sizes.keys.max(1)).clamp(4 * TILE_ROWS, 11 * TILE_ROWS);
+        let most = ((1 << 15) / self.sizes.keys.max(1)).clamp(4 * TILE_ROWS, MOST_ROWS);
         even_size(self.sizes.queries, most, TILE_ROWS)
     }
 

@@ -15,6 +15,9 @@ use super::matrix::{Matrix, MatrixMut};
 /// The rows of a whole tile.
 pub const TILE_ROWS: usize = 6;
 
+/// The floats in a cache line.
+const LINE: usize = 16;
+
 /// The columns of a panel: as many vectors as leave a register for each of a tile's sums.
 pub fn panel_width(vectors: Vectors) -> usize {
     match vectors.lanes() {
@@ -143,7 +146,7 @@ impl Checked<'_> {
                 Rows::Listed(rows) => [rows[index][0] as usize, rows[index][1] as usize],
             };
             let target = out.row(rows[i][1]).as_ptr();
-            for column in (0..ACROSS * S::F32_LANES).step_by(16) {
+            for column in (0..ACROSS * S::F32_LANES).step_by(LINE) {
                 isa.prefetch(target.wrapping_add(column));
             }
         }
@@ -155,18 +158,27 @@ impl Checked<'_> {
                 sources[i] = sources[i].wrapping_add(rows[i][0] * left.row_stride);
             }
             let (mut offset, mut panel) = (0, right.data.as_ptr());
-            for _ in 0..left.columns {
-                // SAFETY: `multiply` checked the last vector of the segment's last row on the right.
-                let factors = unsafe { panel.cast::<[S::f32s; ACROSS]>().read_unaligned() };
-                for i in 0..DOWN {
-                    // SAFETY: `multiply` checked the last column of the highest row on the left.
-                    let value = isa.splat_f32s(unsafe { *sources[i].add(offset) });
-                    for j in 0..ACROSS {
-                        sums[i][j] = isa.multiply_add(value, factors[j], sums[i][j]);
-                    }
+            let mut remaining = left.columns;
+            while remaining > 0 {
+                // The next tile's rows are too short for the processor to fetch ahead in time.
+                for source in sources {
+                    isa.prefetch(source.wrapping_add(offset + DOWN * left.row_stride));
                 }
-                offset += left.column_stride;
-                panel = panel.wrapping_add(right.row_stride);
+                let line = remaining.min(LINE);
+                remaining -= line;
+                for _ in 0..line {
+                    // SAFETY: `multiply` checked the last vector of the segment's last row on the right.
+                    let factors = unsafe { panel.cast::<[S::f32s; ACROSS]>().read_unaligned() };
+                    for i in 0..DOWN {
+                        // SAFETY: `multiply` checked the last column of the highest row on the left.
+                        let value = isa.splat_f32s(unsafe { *sources[i].add(offset) });
+                        for j in 0..ACROSS {
+                            sums[i][j] = isa.multiply_add(value, factors[j], sums[i][j]);
+                        }
+                    }
+                    offset += left.column_stride;
+                    panel = panel.wrapping_add(right.row_stride);
+                }
             }
         }
 

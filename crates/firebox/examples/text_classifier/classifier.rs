@@ -22,9 +22,9 @@ impl Classifier {
 
     /// A logit for each label, from the mean state of a sentence's tokens.
     pub fn forward(&self, (states, padding): (Tensor<3>, Tensor<2, Bool>)) -> Tensor<2> {
-        let states = self.top.forward(states, Some(padding.clone()), None);
+        let states = self.top.fused((states, padding.clone()));
         let is_token = padding.bool_not().float().unsqueeze_dim(2);
         let mean = (states * is_token.clone()).sum_dim(1) / is_token.sum_dim(1);
-        self.head.forward(self.dropout.forward(mean.squeeze_dim(1)))
+        self.head.fused(self.dropout.fused(mean.squeeze_dim(1)))
     }
 }

@@ -95,13 +95,13 @@ impl Encoder {
         let lengths = tokens.lengths.clone();
         let (tokens, padding) = tokens.into_masked();
         let positions = Tensor::arange(0..tokens.dims()[1] as i64, &tokens.device()).unsqueeze();
-        let mut states = self.norm.forward(
+        let mut states = self.norm.fused(
             self.words.forward(tokens)
                 + self.segments.forward(positions.zeros_like())
                 + self.positions.forward(positions),
         );
         for layer in &self.layers {
-            states = layer.forward(states, Some(padding.clone()), None);
+            states = layer.fused((states, padding.clone()));
         }
         Padded::new(states, lengths)
     }
