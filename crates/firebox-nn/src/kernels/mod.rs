@@ -17,4 +17,5 @@ mod product;
 pub mod rotary;
 pub mod rows;
 mod tile;
+mod vector;
 pub mod window;

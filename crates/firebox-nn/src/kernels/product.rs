@@ -9,6 +9,7 @@ use super::activation::Epilogue;
 use super::copy::{copy_shared, dense, pack, packed_len};
 use super::matrix::{Matrix, MatrixMut, even_size, or_none, ranges};
 use super::tile::{Rows, Segment, Start, TILE_ROWS, multiply, panel_width};
+use super::vector::add_product;
 
 /// The longest stretch of the inner dimension whose panel stays in a core's second-level cache.
 pub const MOST_DEPTH: usize = 1600;
@@ -65,6 +66,9 @@ impl<'a> Product<'a> {
 
     pub fn write(self, vectors: Vectors, out: &mut [f32], mut epilogue: Option<Finish>) {
         let (rows, depth) = (self.left.rows, self.left.columns);
+        if rows == 1 || self.right.columns == 1 {
+            return self.write_vector(vectors, out, epilogue);
+        }
         let stretch = even_size(depth, MOST_DEPTH, 16);
         for inner in ranges(depth.max(1), stretch).map(|range| range.start..range.end.min(depth)) {
             let is_last = inner.end == depth;
@@ -88,6 +92,29 @@ impl<'a> Product<'a> {
                 },
             };
             part.share_out(vectors, out, epilogue.take_if(|_| is_last));
+        }
+    }
+
+    /// For an output of one row or one column.
+    fn write_vector(self, vectors: Vectors, out: &mut [f32], finish: Option<Finish>) {
+        let (rows, columns) = (self.left.rows, self.right.columns);
+        match self.start {
+            Start::Zero => out.fill(0.0),
+            Start::Bias(&[bias]) => out.fill(bias),
+            Start::Bias(bias) => out.copy_from_slice(bias),
+            Start::Output => {}
+        }
+        for (left, right) in [(self.left, self.right)].into_iter().chain(self.beside) {
+            let (matrix, vector) = if rows == 1 {
+                (right.transposed(), left)
+            } else {
+                (left, right)
+            };
+            add_product(vectors, matrix, &dense(vectors, vector), out);
+        }
+        if let Some(Finish { epilogue, slopes }) = finish {
+            let matrix = |data| MatrixMut::new(data, rows, columns);
+            epilogue.apply(vectors, [0, 0], matrix(out), slopes.map(matrix));
         }
     }
 

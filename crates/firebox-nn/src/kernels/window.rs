@@ -35,6 +35,12 @@ impl Window {
         })
     }
 
+    /// Whether the kernel's places cover each input once.
+    pub fn is_tiling(&self) -> bool {
+        (self.stride, self.dilation, self.padding) == (self.kernel, 1, 0)
+            && self.inputs == self.outputs * self.kernel
+    }
+
     /// The input under a tap of the kernel; none over padding.
     pub fn input(&self, output: usize, tap: usize) -> Option<usize> {
         let input = (output * self.stride + tap * self.dilation).checked_sub(self.padding)?;

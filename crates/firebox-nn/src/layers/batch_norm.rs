@@ -2,6 +2,7 @@ use burn::module::RunningState;
 use burn::nn::BatchNorm;
 use burn::tensor::{DType, Tensor};
 
+use crate::cpu::LEAST_CHANNELS;
 use crate::cpu::Layout::{ChannelsLast, RowMajor};
 use crate::fused::{add_relu, impl_with_relu};
 use crate::kernels::batch_norm::{self as kernel, statistics};
@@ -27,7 +28,9 @@ fn on_cpu<const D: usize>(
     relu: bool,
 ) -> Option<Tensor<D>> {
     let (shape, gamma, beta) = (x.dims(), norm.gamma.val(), norm.beta.val());
-    let channels = *shape.get(1)?;
+    let channels = *shape
+        .get(1)
+        .filter(|&&channels| channels >= LEAST_CHANNELS)?;
     let running = [&norm.running_mean, &norm.running_var];
     let fits = !shape.contains(&0)
         && [gamma.dims(), beta.dims()] == [[channels]; 2]

@@ -5,6 +5,7 @@ use burn::nn::conv::Conv2d;
 use burn::nn::{BatchNorm, PaddingConfig2d};
 use burn::tensor::{Tensor, assert_shape};
 
+use crate::cpu::LEAST_CHANNELS;
 use crate::cpu::Layout::{ChannelsLast, RowMajor};
 use crate::fused::{add_relu, impl_with_relu};
 use crate::kernels::activation::relu_backward;
@@ -119,6 +120,7 @@ fn on_cpu(
     let out_shape = [shape[0], outputs, windows[0].outputs, windows[1].outputs];
     let fits = conv.groups == 1
         && inputs * outputs > 0
+        && (inputs.max(outputs) >= LEAST_CHANNELS || x.is_autodiff())
         && (inputs, [height, width]) == (shape[1], conv.kernel_size)
         && bias.as_ref().is_none_or(|bias| bias.dims() == [outputs])
         && shortcut.is_none_or(|shortcut| shortcut.dims() == out_shape);

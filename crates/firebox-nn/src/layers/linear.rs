@@ -24,6 +24,13 @@ impl<const D: usize> Fused<Tensor<D>> for Linear {
     type Output = Tensor<D>;
 
     fn fused(&self, x: Tensor<D>) -> Tensor<D> {
+        /// In evaluation, Burn is done with fewer multiplications before the kernel has started.
+        const LEAST_WORK: usize = 1 << 17;
+
+        let is_bare = !x.is_autodiff() && self.weight.adapter().is_none();
+        if is_bare && x.shape().num_elements() * self.weight.dims()[1] < LEAST_WORK {
+            return self.forward(x);
+        }
         run(&Weights::of(&self.weight, self.bias.as_ref()), x, None)
     }
 }

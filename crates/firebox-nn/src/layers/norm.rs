@@ -9,6 +9,9 @@ use crate::fused::Fused;
 use crate::kernels::norm::Norm;
 use crate::operation::{Operation, input};
 
+/// In evaluation, Burn has a kernel for layer norm, which is done with fewer before ours has started.
+const LEAST_ELEMENTS: usize = 1 << 15;
+
 /// A norm together with the dropout and the residual before it.
 pub trait FusedNorm {
     /// `self.forward(residual + dropout.forward(x))`.
@@ -66,6 +69,9 @@ macro_rules! impl_norm {
             type Output = Tensor<D>;
 
             fn fused(&self, x: Tensor<D>) -> Tensor<D> {
+                if Self::CENTERS && !x.is_autodiff() && x.shape().num_elements() < LEAST_ELEMENTS {
+                    return self.forward(x);
+                }
                 on_cpu(self, &x, None, None).unwrap_or_else(|| self.forward(x))
             }
         }

@@ -2,6 +2,7 @@ use burn::nn::pool::{AdaptiveAvgPool2d, AvgPool2d, MaxPool2d};
 use burn::tensor::Tensor;
 
 use super::conv::windows;
+use crate::cpu::LEAST_CHANNELS;
 use crate::cpu::Layout::ChannelsLast;
 use crate::fused::Fused;
 use crate::kernels::pool::{Axis, Pool};
@@ -79,7 +80,8 @@ fn on_cpu(x: &Tensor<4>, axes: [Axis; 2], picks: bool) -> Option<Tensor<4>> {
         axes[0].windows.len(),
         axes[1].windows.len(),
     ];
-    let fits = !out_shape[1..].contains(&0)
+    let fits = channels >= LEAST_CHANNELS
+        && !out_shape[2..].contains(&0)
         && !axes
             .iter()
             .flat_map(|axis| &axis.windows)

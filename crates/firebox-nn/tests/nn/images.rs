@@ -89,6 +89,21 @@ fn convolutions_that_are_split_into_passes_and_tasks_agree() {
     });
 }
 
+#[test]
+fn a_convolution_of_patches_agrees() {
+    agree(6, |run| {
+        let (conv, patches) = (
+            Conv2dConfig::new([3, 5], [2, 4]).with_stride([2, 4]),
+            run.size(1..=3),
+        );
+        let (conv, x) = (
+            run.module(conv.init(&run.device)),
+            run.input([2, 3, 4, 4 * patches]),
+        );
+        with_relu(run, &conv, with_out_shape(&conv, x), |x| conv.forward(x))
+    });
+}
+
 /// With running statistics that are not those of any batch.
 fn batch_norm(run: &mut Run, channels: usize) -> BatchNorm {
     let config = BatchNormConfig::new(channels)
@@ -122,7 +137,7 @@ fn batch_norm_agrees_and_keeps_burns_running_statistics() {
     agree(42, |run| {
         let (batch, channels, side) = (
             run.size(2..=4),
-            run.pick(&[1, 3, 16, 37]),
+            run.pick(&[3, 9, 16, 16, 37]),
             run.pick(&[1, 3, 14]),
         );
         match run.size(0..=3) {
@@ -153,7 +168,7 @@ fn pools_agree() {
     agree(60, |run| {
         let shape = [
             run.size(1..=3),
-            run.pick(&[1, 5, 16, 35]),
+            run.pick(&[3, 9, 16, 16, 35]),
             run.size(5..=8),
             run.size(5..=9),
         ];
@@ -188,7 +203,11 @@ fn a_max_pool_passes_nan_on() {
     let _turn = turn();
     for device in cpus() {
         let x = Tensor::<4>::from_floats([[[[f32::NAN, 1.0, 1.0, f32::NAN, 1.0, 2.0]]]], &device);
-        let pooled = values(&MaxPool2dConfig::new([1, 2]).init().fused(x));
+        let pooled = values(
+            &MaxPool2dConfig::new([1, 2])
+                .init()
+                .fused(x.repeat_dim(1, 8)),
+        );
         assert!(
             pooled[0].is_nan() && pooled[1].is_nan() && pooled[2] == 2.0,
             "{pooled:?}"

@@ -43,8 +43,8 @@ fn a_large_mean_costs_no_precision() {
     let expected = [-1.0, 1.0, -1.0, 1.0];
     let layer = LayerNormConfig::new(4).init(&device).fused(x.clone());
     assert_close(&values(&layer), &expected, "layer norm");
-    let batch = nn::BatchNormConfig::new(1)
+    let batch = nn::BatchNormConfig::new(8)
         .init(&device)
-        .fused(x.transpose());
-    assert_close(&values(&batch), &expected, "batch norm");
+        .fused(x.transpose().repeat_dim(1, 8));
+    assert_close(&values(&batch.narrow(1, 0, 1)), &expected, "batch norm");
 }

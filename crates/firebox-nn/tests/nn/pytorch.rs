@@ -163,11 +163,11 @@ fn a_projected_loss_with_weights_smoothing_and_an_ignored_label() {
 fn convolution_batch_norm_relu_and_pools() {
     check("cnn", |mut inputs| {
         let (x, padding) = (inputs.next::<4>(), PaddingConfig2d::Explicit(1, 1, 1, 1));
-        let conv = Conv2dConfig::new([2, 3], [3, 3])
+        let conv = Conv2dConfig::new([2, 8], [3, 3])
             .with_stride([2, 1])
             .with_padding(padding.clone());
         let conv = conv.with_bias(false).init(&inputs.device).map(&mut inputs);
-        let mut norm = BatchNormConfig::new(3).init(&inputs.device);
+        let mut norm = BatchNormConfig::new(8).init(&inputs.device);
         (norm.gamma, norm.beta) = (inputs.param(), inputs.param());
         let pool = MaxPool2dConfig::new([3, 3])
             .with_strides([2, 2])

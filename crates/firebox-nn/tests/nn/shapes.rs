@@ -19,8 +19,8 @@ fn complaint<T>(call: impl FnOnce() -> T) -> String {
 #[test]
 fn a_wrong_shape_fails_in_burns_words() {
     let _turn = turn();
-    let device = Device::flex();
-    let x = || Tensor::<4>::ones([2, 3, 4, 5], &device);
+    let device = Device::flex().autodiff();
+    let x = || Tensor::<4>::ones([2, 9, 4, 5], &device);
     let linear = LinearConfig::new(7, 2).init(&device);
     assert_eq!(
         complaint(|| linear.fused(x())),
@@ -97,15 +97,15 @@ fn an_empty_batch_gives_an_empty_output_and_gradients_of_zero() {
             assert_eq!(values(&gradient), [0.0; 16]);
         }
 
-        let conv = Conv2dConfig::new([1, 2], [2, 2]).init(&device);
+        let conv = Conv2dConfig::new([1, 8], [2, 2]).init(&device);
         let images = Tensor::<4>::zeros([0, 1, 5, 5], &device).require_grad();
         let out = MaxPool2dConfig::new([2, 2])
             .init()
             .fused(conv.fused_relu(images));
-        assert_eq!(out.dims(), [0, 2, 2, 2]);
+        assert_eq!(out.dims(), [0, 8, 2, 2]);
         assert_eq!(
             values(&conv.weight.grad(&out.backward()).unwrap()),
-            [0.0; 8]
+            [0.0; 32]
         );
     }
 }

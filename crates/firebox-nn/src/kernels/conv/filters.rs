@@ -37,15 +37,11 @@ impl Filters {
         })
     }
 
-    /// With inputs and outputs swapped, which carries a gradient back.
-    pub(super) fn transposed(&self) -> Self {
-        let Self {
-            vectors,
-            taps,
-            inputs,
-            outputs,
-            ..
-        } = *self;
+    /// With inputs and outputs swapped, which carries a gradient back. Each `joined` taps count as one,
+    /// with all their channels.
+    pub(super) fn transposed(&self, joined: usize) -> Self {
+        let (vectors, outputs) = (self.vectors, self.outputs);
+        let (taps, inputs) = (self.taps / joined, self.inputs * joined);
         Self::build(vectors, [inputs, outputs, taps], |columns, mut panel| {
             for (tap, own) in (0..taps).flat_map(|tap| self.ranges().map(move |own| (tap, own))) {
                 let rows = tap * inputs + columns.start..tap * inputs + columns.end;

@@ -38,11 +38,27 @@ impl Convolution {
     }
 
     pub fn gradient_of_input(&self, gradient: &[f32], filters: &Filters) -> Buffer {
-        let axes = self.windows.map(|window| {
+        let ([down, mut across], mut joined) = (self.windows, 1);
+        if across.is_tiling() {
+            // A patch's line is one pixel of more channels, which fill vectors where three would not.
+            joined = across.kernel;
+            across = Window {
+                inputs: across.outputs,
+                kernel: 1,
+                stride: 1,
+                ..across
+            };
+        }
+        let axes = [down, across].map(|window| {
             let sizes = [window.outputs, window.inputs, window.kernel];
             Axis::new(sizes, |input, tap| window.output(input, tap))
         });
-        self.sweep(axes, gradient, &filters.transposed(), Finish::default())
+        self.sweep(
+            axes,
+            gradient,
+            &filters.transposed(joined),
+            Finish::default(),
+        )
     }
 
     fn sweep(&self, axes: [Axis; 2], source: &[f32], filters: &Filters, finish: Finish) -> Buffer {
