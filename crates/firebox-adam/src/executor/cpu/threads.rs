@@ -1,14 +1,11 @@
 //! Spreads tasks over rayon's threads, across tensors and within them.
 
-use std::{
-    iter,
-    sync::{Mutex, PoisonError},
-};
+use std::iter;
+
+pub(super) use firebox_backend::share;
 
 use super::{blocks, task::Task};
 
-/// With fewer weights than this for each, waking a thread costs more than it saves.
-const WEIGHTS_PER_THREAD: usize = 64 * 1024;
 /// Several pieces a thread even out a late start or a busy core.
 const PIECES_PER_THREAD: usize = 16;
 /// Pieces end on whole vectors and cache lines.
@@ -30,29 +27,6 @@ pub(crate) fn run(tasks: Vec<Task<'_>>) {
 }
 
 pub(super) fn threads_for(weights: usize) -> usize {
-    match weights / WEIGHTS_PER_THREAD {
-        0 | 1 => 1,
-        useful => useful.min(rayon::current_num_threads()),
-    }
-}
-
-/// The caller works too. Rayon's own iterators would put it to sleep, and then the whole step waits
-/// for two wake-ups.
-pub(super) fn share<T>(
-    threads: usize,
-    items: impl Iterator<Item = T> + Send,
-    work: impl Fn(T) + Sync,
-) {
-    if threads == 1 {
-        return items.for_each(work);
-    }
-    let queue = Mutex::new(items);
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let drain = || iter::from_fn(&next).for_each(&work);
-    rayon::in_place_scope(|scope| {
-        for _ in 1..threads {
-            scope.spawn(|_| drain());
-        }
-        drain();
-    });
+    // An update takes a cycle or two for each weight.
+    firebox_backend::threads_for(weights + weights / 2)
 }
