@@ -2,6 +2,7 @@
 //! when it is freed, and each then costs a fault in the next step.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::{Deref, DerefMut, Range};
 
@@ -13,11 +14,14 @@ use crate::pages::prefer_huge;
 pub(crate) const LINE: usize = 16;
 /// The allocator serves smaller buffers as fast itself.
 const LEAST_POOLED: usize = 4096;
+const REMEMBERED_EVICTIONS: usize = 256;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: Vec::new(),
     lent: 0,
     most_lent: 0,
+    evicted: VecDeque::new(),
+    missed: 0,
 });
 
 /// Sizes are in floats.
@@ -26,13 +30,21 @@ struct Pool {
     idle: Vec<Vec<f32>>,
     lent: usize,
     most_lent: usize,
+    /// The sizes that were freed last.
+    evicted: VecDeque<usize>,
+    /// The sum of those that were then needed again.
+    missed: usize,
+}
+
+fn fits(size: usize, len: usize) -> bool {
+    (len..len + len / 2).contains(&size)
 }
 
 impl Pool {
     /// The closest fit, and of those the newest, which may still be in a cache.
     fn reuse(&mut self, len: usize) -> Option<Vec<f32>> {
         let sizes = self.idle.iter().map(Vec::len).enumerate().rev();
-        let fitting = sizes.filter(|(_, size)| (len..len + len / 2).contains(size));
+        let fitting = sizes.filter(|&(_, size)| fits(size, len));
         let (index, size) = fitting.min_by_key(|&(_, size)| size)?;
         self.lend(size);
         Some(self.idle.remove(index))
@@ -43,15 +55,24 @@ impl Pool {
         self.most_lent = self.most_lent.max(self.lent);
     }
 
-    /// Takes out the oldest buffers, until all are at most half again the most ever in use at once.
-    fn evict(&mut self) -> Vec<Vec<f32>> {
-        let mut room = self.most_lent + self.most_lent / 2 - self.lent;
+    /// Takes out the oldest buffers that a new one of `size` leaves no room for. A step whose phases
+    /// need different sizes widens the room, until it no longer frees what its next round needs.
+    fn evict_for(&mut self, size: usize) -> Vec<Vec<f32>> {
+        if let Some(index) = self.evicted.iter().position(|&freed| fits(freed, size)) {
+            self.missed += self.evicted.remove(index).unwrap_or(0);
+        }
+        let spare = (self.most_lent / 2 + self.missed).min(2 * self.most_lent);
+        let mut room = self.most_lent + spare - self.lent;
         let newest_without_room = self.idle.iter().rposition(|cells| {
             let fits = cells.len() <= room;
             room = room.saturating_sub(cells.len());
             !fits
         });
         let evicted = newest_without_room.map_or(0, |index| index + 1);
+        self.evicted
+            .extend(self.idle[..evicted].iter().map(Vec::len));
+        self.evicted
+            .drain(..self.evicted.len().saturating_sub(REMEMBERED_EVICTIONS));
         self.idle.drain(..evicted).collect()
     }
 }
@@ -104,7 +125,7 @@ fn take(len: usize) -> Vec<f32> {
     // Sixteen sizes between powers of two, so that batches of varying length share buffers.
     let size = len.next_multiple_of(len.next_power_of_two() / 32);
     pool.lend(size);
-    let evicted = pool.evict();
+    let evicted = pool.evict_for(size);
     drop(pool);
     drop(evicted);
     let mut cells = vec![0.0; size];
@@ -127,7 +148,8 @@ pub(crate) fn give_back(cells: Vec<f32>) {
 /// Frees the idle buffers, and returns their bytes.
 pub(crate) fn release() -> usize {
     let mut pool = POOL.lock();
-    pool.most_lent = pool.lent;
+    (pool.most_lent, pool.missed) = (pool.lent, 0);
+    pool.evicted.clear();
     let idle = pool.idle.drain(..);
     idle.map(|cells| size_of_val(&*cells)).sum()
 }

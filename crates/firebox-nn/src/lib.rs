@@ -17,6 +17,7 @@ pub use firebox_backend::{Vectors, release_buffers};
 pub use fused::{Fused, FusedRelu};
 pub use kernels::activation::Activation;
 pub use layers::attention::Attention;
+pub use layers::batch_norm::FusedBatchNorm;
 pub use layers::conv::FrozenConv;
 pub use layers::dropout::FusedDropout;
 pub use layers::linear::{FusedLinear, linear};
@@ -28,7 +29,7 @@ pub use layers::rotary::Rotary;
 /// The traits that give Burn's modules their `fused` methods, and what those take.
 pub mod prelude {
     pub use crate::{
-        Activation, Attention, FrozenConv, Fused, FusedDropout, FusedLinear, FusedLoss, FusedNorm,
-        FusedRelu, Mask, Rotary, cross_entropy,
+        Activation, Attention, FrozenConv, Fused, FusedBatchNorm, FusedDropout, FusedLinear,
+        FusedLoss, FusedNorm, FusedRelu, Mask, Rotary, cross_entropy,
     };
 }

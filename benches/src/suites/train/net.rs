@@ -99,7 +99,7 @@ impl Net {
         let mut x = self.features(
             x,
             |encoder, tokens| encoder.fused(tokens),
-            |x, (conv, norm)| pool.fused(norm.fused_relu(conv.fused(x))),
+            |x, (conv, norm)| norm.fused_relu_pool(conv.fused(x), &pool),
         );
         let (head, hidden) = self.head_and_hidden();
         for layer in hidden {

@@ -1,9 +1,10 @@
-//! Batch norm, with a residual and ReLU after it, on rows that hold a value for each channel.
+//! Batch norm, with a residual, ReLU or a max pool after it, on rows that hold a value for each channel.
 
 use firebox_backend::{Buffer, Vectors, vectorize};
 
 use super::lanes::for_lanes;
 use super::matrix::or_none;
+use super::pool::{Pool, Take};
 use super::rows::{Chunks, add_rows};
 
 /// The mean and the biased variance of each channel. There must be a row.
@@ -147,15 +148,12 @@ impl BatchNorm {
             });
         });
 
-        let each = |value: &dyn Fn(usize) -> f32| {
-            Buffer::copy_of(&Vec::from_iter((0..channels).map(value)))
-        };
-        let of_gain = each(&|channel| sums[channels + channel] * self.factors[channel]);
+        let of_shift = Buffer::copy_of(&sums[..channels]);
+        let of_gain =
+            Buffer::copy_of(&self.each(|channel| sums[channels + channel] * self.factors[channel]));
         let of_input = wanted[0].then(|| {
-            // The batch's own statistics depend on the input too.
-            let share = f32::from(own_statistics) * channels as f32 / x.len().max(1) as f32;
-            let offsets = each(&|channel| sums[channel] * share);
-            let slopes = each(&|channel| of_gain[channel] * self.factors[channel] * share);
+            let rows = own_statistics.then_some(x.len() / channels);
+            let [offsets, slopes] = self.through_statistics(&of_gain, &of_shift, rows);
             let (offsets, slopes, mut out) = (&offsets[..], &slopes[..], Buffer::new(x.len()));
             chunks.share(chunks.of(&mut out), |rows, out| {
                 vectorize!(self.vectors, |isa| {
@@ -163,19 +161,77 @@ impl BatchNorm {
                         for_lanes!(isa, channels, |at| {
                             let (centered, gradient) = load!(at, row);
                             let shared = centered.mul_add(at.load(slopes), at.load(offsets));
-                            at.store(out, (gradient - shared) * at.load(scales));
+                            at.store(out, gradient.mul_add(at.load(scales), shared));
                         });
                     }
                 });
             });
             out
         });
-        let of_shift = wanted[2].then(|| each(&|channel| sums[channel]));
+        [of_input, Some(of_gain), Some(of_shift), of_residual]
+    }
+
+    /// What each input gets through a batch's own mean and variance, if those of so many `rows` were
+    /// used: an offset, and a slope for its distance from the mean.
+    fn through_statistics(
+        &self,
+        of_gain: &[f32],
+        of_shift: &[f32],
+        rows: Option<usize>,
+    ) -> [Vec<f32>; 2] {
+        let share = rows.map_or(0.0, |rows| -1.0 / rows as f32);
         [
-            of_input,
-            wanted[1].then_some(of_gain),
-            of_shift,
-            of_residual,
+            self.each(|at| share * self.scales[at] * of_shift[at]),
+            self.each(|at| share * self.scales[at] * of_gain[at] * self.factors[at]),
         ]
     }
+
+    fn each(&self, value: impl Fn(usize) -> f32) -> Vec<f32> {
+        (0..self.means.len()).map(value).collect()
+    }
+
+    /// The same followed by a max pool. Norm and ReLU keep or reverse a channel's order, so the pool
+    /// can pick first, and they run on its output alone.
+    pub fn forward_pooled(&self, x: &[f32], pool: &Pool, trains: bool) -> (Buffer, Picks) {
+        let signs =
+            self.each(|at| f32::from(self.scales[at] > 0.0) - f32::from(self.scales[at] < 0.0));
+        let (values, places) = pool.forward(x, Take::LargestTimes(&signs), trains);
+        (self.forward(&values, None), Picks { values, places })
+    }
+
+    pub fn backward_pooled(
+        &self,
+        [x, gradient]: [&[f32]; 2],
+        (pool, picks): (&Pool, Picks),
+        own_statistics: bool,
+        wanted: [bool; 4],
+    ) -> Gradients {
+        let mut gradients = self.backward([&picks.values, gradient], None, false, wanted);
+        if let [Some(of_input), Some(of_gain), Some(of_shift), _] = &mut gradients {
+            let (means, channels) = (&self.means[..], self.means.len());
+            let rows = own_statistics.then_some(x.len() / channels);
+            let [offsets, slopes] = self.through_statistics(of_gain, of_shift, rows);
+            let (offsets, slopes) = (&offsets[..], &slopes[..]);
+            *of_input = pool.backward(of_input, picks.places.as_deref(), &|first, image| {
+                vectorize!(self.vectors, |isa| {
+                    for (x, out) in x[first..]
+                        .chunks_exact(channels)
+                        .zip(image.chunks_exact_mut(channels))
+                    {
+                        for_lanes!(isa, channels, |at| {
+                            let centered = at.load(x) - at.load(means);
+                            at.store(out, centered.mul_add(at.load(slopes), at.load(offsets)));
+                        });
+                    }
+                });
+            });
+        }
+        gradients
+    }
+}
+
+/// The inputs that a pool picked, and their places in their windows.
+pub struct Picks {
+    values: Buffer,
+    places: Option<Buffer>,
 }

@@ -73,7 +73,8 @@ impl<'a> Product<'a> {
         for inner in ranges(depth.max(1), stretch).map(|range| range.start..range.end.min(depth)) {
             let is_last = inner.end == depth;
             let (mut left, mut row_major) = (self.left.columns(inner.clone()), None);
-            if !left.is_row_major() {
+            // Reading it across its rows costs a tenth for each panel, and copying it a quarter once.
+            if !left.is_row_major() && self.right.columns > 2 * panel_width(vectors) {
                 // An odd number of cache lines from row to row spreads them over the cache's sets.
                 let stride = (left.columns.div_ceil(16) | 1) * 16;
                 let copy = row_major.insert(Buffer::new(rows * stride));
@@ -124,7 +125,7 @@ impl<'a> Product<'a> {
         // Few rows or columns cost as much as a tile's.
         let work = packed_len(vectors, rows.max(TILE_ROWS), columns) * self.left.columns;
         let threads = threads_for(cycles(vectors, work));
-        let task_rows = task_rows(rows, columns.div_ceil(width), threads);
+        let task_rows = task_rows(rows, [columns, width], threads);
         let blocks = |data| MatrixMut::new(data, rows, columns).blocks(task_rows, width);
         let (epilogue, slopes) = finish.map_or((None, None), |it| (Some(it.epilogue), it.slopes));
         let tasks = blocks(out).zip(or_none(slopes.map(blocks)));
@@ -182,12 +183,14 @@ pub struct Finish<'a> {
 }
 
 /// Each task packs its panel anew, so rows are split only as far as the threads need it.
-fn task_rows(rows: usize, panels: usize, threads: usize) -> usize {
+fn task_rows(rows: usize, [columns, width]: [usize; 2], threads: usize) -> usize {
     const TASKS_A_THREAD: usize = 6;
     const ROWS_WORTH_A_PACKING: usize = 480;
 
-    let panels = panels.max(1);
+    let panels = columns.div_ceil(width).max(1);
     let needed = match panels < 4 * threads {
+        // Each thread must get the narrow last panel as often as the others.
+        true if !columns.is_multiple_of(width) => None,
         // The fewest parts that give each thread as many tasks.
         true => (1..threads).find(|parts| (parts * panels).is_multiple_of(threads)),
         false => Some(1),

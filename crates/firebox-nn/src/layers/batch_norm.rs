@@ -1,12 +1,29 @@
 use burn::module::RunningState;
 use burn::nn::BatchNorm;
+use burn::nn::pool::MaxPool2d;
 use burn::tensor::{DType, Tensor};
 
+use super::pool::max_pool;
 use crate::cpu::LEAST_CHANNELS;
 use crate::cpu::Layout::{ChannelsLast, RowMajor};
-use crate::fused::{add_relu, impl_with_relu};
+use crate::fused::{Fused, FusedRelu, add_relu, impl_with_relu};
 use crate::kernels::batch_norm::{self as kernel, statistics};
+use crate::kernels::pool::Pool;
 use crate::operation::{Operation, input};
+
+/// A batch norm together with the ReLU and the max pool after it.
+pub trait FusedBatchNorm {
+    /// `pool.forward(relu(self.forward(x)))`, without that tensor of the input's size between them.
+    fn fused_relu_pool(&self, x: Tensor<4>, pool: &MaxPool2d) -> Tensor<4>;
+}
+
+impl FusedBatchNorm for BatchNorm {
+    fn fused_relu_pool(&self, x: Tensor<4>, pool: &MaxPool2d) -> Tensor<4> {
+        max_pool(pool, x.dims())
+            .and_then(|pool| on_cpu(self, &x, None, true, Some(pool)))
+            .unwrap_or_else(|| pool.fused(self.fused_relu(x)))
+    }
+}
 
 impl_with_relu!([const D: usize] BatchNorm, D, run);
 
@@ -16,7 +33,7 @@ fn run<const D: usize>(
     shortcut: Option<Tensor<D>>,
     relu: bool,
 ) -> Tensor<D> {
-    on_cpu(norm, &x, shortcut.as_ref(), relu)
+    on_cpu(norm, &x, shortcut.as_ref(), relu, None)
         .unwrap_or_else(|| add_relu(norm.forward(x), shortcut, relu))
 }
 
@@ -26,6 +43,7 @@ fn on_cpu<const D: usize>(
     x: &Tensor<D>,
     shortcut: Option<&Tensor<D>>,
     relu: bool,
+    pool: Option<Pool>,
 ) -> Option<Tensor<D>> {
     let (shape, gamma, beta) = (x.dims(), norm.gamma.val(), norm.beta.val());
     let channels = *shape
@@ -59,16 +77,31 @@ fn on_cpu<const D: usize>(
     let values = [&mean, &variance, &*gamma, &*beta];
     let kernel = kernel::BatchNorm::new(cpu.vectors, values, norm.epsilon as f32, relu);
     let shortcut = shortcut.map(|shortcut| cpu.dense(shortcut, ChannelsLast));
-    let out = cpu.tensor(
-        kernel.forward(&x, shortcut.as_deref()),
-        &shape,
-        ChannelsLast,
-    );
+    let (out, out_shape, pooled) = match pool {
+        Some(pool) => {
+            let (out, picks) = kernel.forward_pooled(&x, &pool, wanted[0]);
+            (
+                out,
+                pool.output_shape(shape[0]).to_vec(),
+                Some((pool, picks)),
+            )
+        }
+        None => (
+            kernel.forward(&x, shortcut.as_deref()),
+            shape.to_vec(),
+            None,
+        ),
+    };
+    let out = cpu.tensor(out, &out_shape, ChannelsLast);
     let gates = shortcut.map(|_| cpu.dense(out.clone(), ChannelsLast));
     Some(operation.finish(out, move |gradient| {
         let gradient = cpu.dense(gradient, ChannelsLast);
-        let [x, gamma, beta, shortcut] =
-            kernel.backward([&x, &gradient], gates.as_deref(), trains, wanted);
+        let [x, gamma, beta, shortcut] = match pooled {
+            Some((pool, picks)) => {
+                kernel.backward_pooled([&x, &gradient], (&pool, picks), trains, wanted)
+            }
+            None => kernel.backward([&x, &gradient], gates.as_deref(), trains, wanted),
+        };
         let [x, shortcut] = [x, shortcut].map(|it| Some(cpu.tensor(it?, &shape, ChannelsLast)));
         let [gamma, beta] = [gamma, beta].map(|it| Some(cpu.tensor(it?, &[channels], RowMajor)));
         [x, gamma, beta, shortcut]

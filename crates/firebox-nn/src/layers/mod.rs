@@ -2,7 +2,7 @@
 //! holds its twin in Burn's operations, which serves every other device and dtype.
 
 pub mod attention;
-mod batch_norm;
+pub mod batch_norm;
 pub mod conv;
 pub mod dropout;
 pub mod linear;

@@ -67,6 +67,23 @@ fn ever_larger_buffers_do_not_pile_up() {
     assert!((4 * largest..8 * largest).contains(&release_buffers()));
 }
 
+#[test]
+fn a_step_whose_phases_need_other_sizes_comes_to_keep_them_all() {
+    let _turn = turn();
+    release_buffers();
+    let step = || {
+        [(1, 1 << 20), (4, 1 << 18)].map(|(count, len)| {
+            let buffers = (0..count).map(|_| Buffer::new(len));
+            let mut buffers: Vec<_> = buffers.collect();
+            // A fresh buffer holds zeros.
+            let were_used = buffers.iter().all(|buffer| buffer[0] == 1.0);
+            buffers.iter_mut().for_each(|buffer| buffer[0] = 1.0);
+            were_used
+        })
+    };
+    assert_eq!([(); 5].map(|()| step())[4], [true; 2]);
+}
+
 fn on_three_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     rayon::ThreadPoolBuilder::new()
         .num_threads(3)

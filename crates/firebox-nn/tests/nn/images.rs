@@ -149,6 +149,30 @@ fn batch_norm_agrees_and_keeps_burns_running_statistics() {
 }
 
 #[test]
+fn batch_norm_with_a_pool_agrees_also_for_negative_gains() {
+    agree(24, |run| {
+        let shape = [
+            run.size(1..=3),
+            run.pick(&[9, 16, 35]),
+            run.size(4..=7),
+            run.size(4..=7),
+        ];
+        let mut norm = batch_norm(run, shape[1]);
+        if run.chance(0.3) {
+            norm.training = norm.training.freeze();
+        }
+        let kernel = [run.size(2..=3); 2];
+        let pool = MaxPool2dConfig::new(kernel).with_strides([2, 2]);
+        let pool = pool.with_padding(padding(run, [1, 1])).init();
+        let (x, is_burn) = (run.input(shape), run.is_burn);
+        run.results(|| match is_burn {
+            true => pool.forward(relu(norm.forward(x))),
+            false => norm.fused_relu_pool(x, &pool),
+        })
+    });
+}
+
+#[test]
 fn a_frozen_convolution_is_the_convolution_and_its_norm_in_evaluation() {
     agree(18, |run| {
         let (conv, x) = convolution(run);
