@@ -46,6 +46,7 @@ pub struct StoreBuilder {
     pub(crate) read_mode: ReadMode,
     pub(crate) read_only: bool,
     pub(crate) create: bool,
+    pub(crate) exclusive: bool,
     pub(crate) queue_bytes: usize,
     pub(crate) disk_cap: Option<u64>,
     pub(crate) segment_bytes: u64,
@@ -61,6 +62,7 @@ impl Default for StoreBuilder {
             read_mode: ReadMode::default(),
             read_only: false,
             create: true,
+            exclusive: false,
             queue_bytes: 64 << 20,
             disk_cap: None,
             segment_bytes: 1 << 30,
@@ -99,6 +101,13 @@ impl StoreBuilder {
     /// Whether a missing or empty folder becomes a new store, as it does by default.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
+        self
+    }
+
+    /// Takes the writers' lock on opening, and keeps it until the handle is dropped, so that what
+    /// the handle has read still holds when it writes. Other writers wait, and readers go on.
+    pub fn exclusive(mut self, exclusive: bool) -> Self {
+        self.exclusive = exclusive;
         self
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Engine {
     pub files: Arc<Files>,
     pub settings: StoreBuilder,
     pub seed: Seed,
+    /// Whether the handle keeps the store's lock, which sessions otherwise take.
+    pub is_locked: bool,
     /// Changed only by the holder of `following`, or by the session that has set it.
     pub state: RwLock<State>,
     /// True while a session of this handle holds the store's lock, when nothing else can change.
@@ -49,6 +51,7 @@ impl Engine {
     pub fn new(files: Arc<Files>, settings: StoreBuilder, survey: &Survey) -> Result<Self> {
         let engine = Self {
             seed: survey.manifest.seed,
+            is_locked: false,
             state: RwLock::new(State::new(layout_of(&files, survey, None))),
             following: Mutex::new(false),
             writer: Mutex::default(),

@@ -242,8 +242,8 @@ pub(crate) fn until_current<T>(mut attempt: impl FnMut() -> Result<T>) -> Result
 }
 
 /// Shows a key as text: a backslash is doubled, and bytes that are not UTF-8 become `\xNN`, as do
-/// control characters and those that break or reorder a line. So different keys never look the
-/// same, and none can command a terminal.
+/// control characters, those that break or reorder a line, a byte order mark, and space at either
+/// end. So a shown key survives as a line of text, and none can command a terminal.
 pub fn display_key(key: &[u8]) -> impl fmt::Display {
     escaped(key, r"\\")
 }
@@ -257,22 +257,29 @@ pub(crate) fn display_path(path: &Path) -> impl fmt::Display {
 }
 
 fn escaped<'a>(text: &'a [u8], backslash: &'a str) -> impl fmt::Display {
-    let steers_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers_text = |c| {
+        matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     fmt::from_fn(move |f| {
         let escape = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
             bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
         };
+        let mut end = 0;
         for chunk in text.utf8_chunks() {
             for c in chunk.valid().chars() {
+                let is_outermost = end == 0 || end + c.len_utf8() == text.len();
+                end += c.len_utf8();
                 match c {
                     '\\' => f.write_str(backslash)?,
-                    c if c.is_control() || steers_text(c) => {
+                    c if c.is_control() || steers_text(c) || is_outermost && c.is_whitespace() => {
                         escape(f, c.encode_utf8(&mut [0; 4]).as_bytes())?;
                     }
                     c => write!(f, "{c}")?,
                 }
             }
             escape(f, chunk.invalid())?;
+            end += chunk.invalid().len();
         }
         Ok(())
     })

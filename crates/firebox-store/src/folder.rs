@@ -1,6 +1,6 @@
 //! A store's folder: the names of its files, and the seam through which they are all changed.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,8 +12,8 @@ use crate::{Damage, Error, Result, sys};
 
 /// Every operation that changes a file. Tests replace it to inject faults.
 pub(crate) trait Disk: Send + Sync {
-    fn create(&self, path: &Path) -> io::Result<File> {
-        OpenOptions::new().append(true).create_new(true).open(path)
+    fn create(&self, path: &Path, models: &[Metadata]) -> io::Result<File> {
+        sys::create_like(path, models)
     }
 
     fn append(&self, _path: &Path, mut file: &File, bytes: &[u8]) -> io::Result<()> {
@@ -132,6 +132,26 @@ impl Folder {
             }
             (opened, _) => opened,
         }
+    }
+
+    /// Makes a file with the permissions of the others of its kind, or else of the manifest, so
+    /// that a private store stays private and a shared one shared.
+    pub fn create(&self, name: Name) -> Result<File> {
+        let mut kin = match name {
+            Name::Segment(_) | Name::Draft(_) | Name::Run(_) => self.list()?.ours,
+            Name::Manifest | Name::NextManifest | Name::Lock => Vec::new(),
+        };
+        kin.retain(|other| match name {
+            Name::Run(_) => matches!(other, Name::Run(_)),
+            _ => matches!(other, Name::Segment(_)),
+        });
+        if kin.is_empty() {
+            kin.push(Name::Manifest);
+        }
+        let models = kin.into_iter().flat_map(|it| fs::metadata(self.file(it)));
+        let path = self.file(name);
+        let file = self.disk.create(&path, &Vec::from_iter(models));
+        file.map_err(Error::io("create", &path))
     }
 
     pub fn list(&self) -> Result<Listing> {

@@ -8,7 +8,7 @@ use crate::engine::{Engine, Look};
 use crate::error::display_path;
 use crate::pending::Pending;
 use crate::sys::{Process, without_fork};
-use crate::write::{Batch, Queue};
+use crate::write::{Batch, Lock, Queue};
 use crate::{Error, Result, WriteMode};
 
 enum Writes {
@@ -24,13 +24,17 @@ pub(crate) struct Handle {
     owner: Process,
     /// The handle that stands in for this one after a fork.
     heir: OnceLock<Arc<Handle>>,
+    /// That of an exclusive handle.
+    _lock: Option<Lock>,
 }
 
 impl Handle {
-    pub fn start(engine: Engine) -> Result<Self> {
+    pub fn start(mut engine: Engine) -> Result<Self> {
+        let lock = engine.settings.exclusive.then(|| engine.lock_for_good());
+        let lock = lock.transpose()?;
         let engine = Arc::new(engine);
         if engine.settings.write_mode != Some(WriteMode::Background) || engine.settings.read_only {
-            return Ok(Self::new(engine, Writes::Direct));
+            return Ok(Self::new(engine, Writes::Direct, lock));
         }
         let queue = Arc::new(Queue::new(engine.clone())?);
         let worker = queue.clone();
@@ -39,15 +43,16 @@ impl Handle {
             .name("firebox-store".to_owned())
             .spawn(move || worker.run())
             .map_err(Error::io(action, &engine.folder().path))?;
-        Ok(Self::new(engine, Writes::Queued(queue, thread)))
+        Ok(Self::new(engine, Writes::Queued(queue, thread), lock))
     }
 
-    fn new(engine: Arc<Engine>, writes: Writes) -> Self {
+    fn new(engine: Arc<Engine>, writes: Writes, lock: Option<Lock>) -> Self {
         Self {
             engine,
             writes,
             owner: Process::current(),
             heir: OnceLock::new(),
+            _lock: lock,
         }
     }
 
@@ -68,7 +73,7 @@ impl Handle {
     fn open_heir(&self) -> Result<&Self> {
         let inherited = self.pending().cloned();
         let writes = inherited.map_or(Writes::Direct, Writes::Inherited);
-        let heir = Arc::new(Self::new(Arc::new(self.engine.open_again()?), writes));
+        let heir = Arc::new(Self::new(Arc::new(self.engine.open_again()?), writes, None));
         Ok(without_fork(|| self.heir.get_or_init(|| heir.clone())))
     }
 

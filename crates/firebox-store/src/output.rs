@@ -28,10 +28,12 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn create(folder: &Folder, name: Name) -> Result<Self> {
-        let path = folder.file(name);
-        let file = folder.disk.create(&path);
-        let file = file.map_err(Error::io("create", &path))?;
-        Ok(Self::new(folder, path, file, 0))
+        Ok(Self::new(
+            folder,
+            folder.file(name),
+            folder.create(name)?,
+            0,
+        ))
     }
 
     /// Continues a file that has `len` bytes.

@@ -97,6 +97,8 @@ impl Store {
     }
 
     /// Stores row `i` of every field of `batch` as the record of `keys[i]`, in one commit.
+    ///
+    /// A key that is given for two different rows is an error.
     pub fn put_rows<K: AsRef<[u8]>>(&self, keys: &[K], batch: &[Field<'_>]) -> Result<()> {
         self.apply(Changes::Rows(&borrowed(keys), batch))
     }

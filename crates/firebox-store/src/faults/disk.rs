@@ -122,10 +122,10 @@ impl SimDisk {
 }
 
 impl Disk for SimDisk {
-    fn create(&self, path: &Path) -> io::Result<File> {
+    fn create(&self, path: &Path, models: &[fs::Metadata]) -> io::Result<File> {
         let mut sim = self.sim();
         sim.grow()?;
-        let file = RealDisk.create(path)?;
+        let file = RealDisk.create(path, models)?;
         let inode = sim.inodes.len();
         sim.inodes.push(Inode::default());
         sim.names.insert(name(path), inode);

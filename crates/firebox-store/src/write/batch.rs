@@ -3,9 +3,9 @@
 use crate::bytes::{Buffer, Bytes};
 use crate::field::{check_key, check_limit, check_record};
 use crate::format::commit::{self, Item};
-use crate::format::{Seed, frame};
+use crate::format::{DigestMap, Seed, frame};
 use crate::output::Output;
-use crate::{Field, MAX_BATCH_BYTES, Result};
+use crate::{Error, Field, MAX_BATCH_BYTES, Result, display_key};
 
 /// What one call writes.
 #[derive(Clone, Copy)]
@@ -58,6 +58,24 @@ impl Changes<'_> {
     }
 }
 
+/// Refuses a key that names two different rows, of which a commit would keep only the last.
+fn check_repeats(keys: &[&[u8]], batch: &[Field<'_>], items: &[Item]) -> Result<()> {
+    let mut rows = DigestMap::with_capacity_and_hasher(items.len(), Default::default());
+    for (row, item) in items.iter().enumerate() {
+        if let Some(earlier) = rows.insert(item.digest, row)
+            && batch
+                .iter()
+                .any(|field| field.row(earlier) != field.row(row))
+        {
+            return Err(Error::invalid(format!(
+                "rows {earlier} and {row} differ, and both have the key `{}`",
+                display_key(keys[row])
+            )));
+        }
+    }
+    Ok(())
+}
+
 pub(crate) struct Batch<'a> {
     changes: Changes<'a>,
     seed: Seed,
@@ -96,6 +114,9 @@ impl<'a> Batch<'a> {
         }
         let what = format_args!("the size in bytes of a batch");
         check_limit(what, commit::len(&items), MAX_BATCH_BYTES)?;
+        if let Changes::Rows(keys, batch) = changes {
+            check_repeats(keys, batch, &items)?;
+        }
         Ok(Self {
             changes,
             seed,

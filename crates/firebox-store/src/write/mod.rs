@@ -15,6 +15,7 @@ mod session;
 
 pub(crate) use batch::{Batch, Changes};
 pub use compact::Compacted;
+pub(crate) use lock::Lock;
 pub use merge::Merged;
 pub(crate) use merge::merge;
 pub(crate) use queue::Queue;

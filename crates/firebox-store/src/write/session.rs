@@ -24,6 +24,19 @@ impl Drop for Session<'_> {
 }
 
 impl Engine {
+    fn lock(&self) -> Result<Lock> {
+        Lock::take(self.folder(), self.settings.lock_timeout)
+    }
+
+    /// Takes the lock for all later sessions. The caller keeps it until the last has ended.
+    pub fn lock_for_good(&mut self) -> Result<Lock> {
+        self.check_writable()?;
+        let lock = self.lock()?;
+        self.refresh(Look::Folder)?;
+        self.is_locked = true;
+        Ok(lock)
+    }
+
     /// Runs `work` with the store's lock held and the state up to date.
     pub fn write<T>(&self, work: impl FnOnce(&mut Session<'_>) -> Result<T>) -> Result<T> {
         self.write_after(Look::Log, work)
@@ -36,7 +49,7 @@ impl Engine {
         work: impl FnOnce(&mut Session<'_>) -> Result<T>,
     ) -> Result<T> {
         self.check_writable()?;
-        let _lock = Lock::take(self.folder(), self.settings.lock_timeout)?;
+        let _lock = (!self.is_locked).then(|| self.lock()).transpose()?;
         let writer = &mut *self.writer.lock();
         let next = Name::Segment(self.layout().manifest.next_segment);
         let is_as_left = look == Look::Log && !self.folder().file(next).exists();

@@ -192,3 +192,25 @@ mod forks {
         );
     }
 }
+
+#[test]
+fn an_exclusive_handle_keeps_other_writers_out_between_its_calls() {
+    for settings in every_mode() {
+        let folder = scratch();
+        let other = tiny().lock_timeout(TIMEOUT).open(&folder).unwrap();
+        put(&other, "before", b"0");
+        let store = settings.exclusive(true).open(&folder).unwrap();
+        assert!(times_out(&other));
+        thread::scope(|scope| {
+            for key in ["a", "b"] {
+                let store = &store;
+                scope.spawn(move || (0..20).for_each(|it| put(store, format!("{key}{it}"), b"1")));
+            }
+        });
+        assert_eq!(store.len().unwrap(), 41);
+        assert!(times_out(&other));
+        assert_eq!(get(&other, "b19").unwrap(), b"1");
+        store.close().unwrap();
+        put(&other, "late", b"2");
+    }
+}

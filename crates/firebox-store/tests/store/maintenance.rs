@@ -148,3 +148,34 @@ fn a_compaction_that_its_callback_ends_leaves_no_file_and_a_working_handle() {
     assert_eq!(store.compact(|_| {}).unwrap().records, 50);
     assert_holds(&store, &expected);
 }
+
+#[cfg(unix)]
+#[test]
+fn new_files_have_the_permissions_of_those_that_they_follow() {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    for (data, others) in [(0o600, 0o600), (0o664, 0o664), (0o600, 0o640)] {
+        let folder = scratch();
+        let files = || {
+            let paths = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path());
+            paths.map(|path| match path.extension().unwrap() == "fbseg" {
+                true => (path, data),
+                false => (path, others),
+            })
+        };
+        put(&tiny().open(&folder).unwrap(), "first", b"1");
+        for (path, mode) in files() {
+            fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        }
+        let store = tiny().open(&folder).unwrap();
+        (0..40).for_each(|key| put(&store, key.to_string(), &[0; 500]));
+        store.compact(|_| {}).unwrap();
+        store.close().unwrap();
+        assert!(!folder.path().join("000000001.fbseg").exists());
+        for (path, mode) in files() {
+            let found = fs::metadata(&path).unwrap().permissions().mode();
+            assert_eq!(found & 0o777, mode, "{}", path.display());
+        }
+    }
+}

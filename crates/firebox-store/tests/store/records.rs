@@ -232,6 +232,11 @@ fn keys_are_listed_in_the_order_written_as_of_the_call() {
 fn displayed_keys_are_unambiguous() {
     assert_eq!(display_key("é/1".as_bytes()).to_string(), "é/1");
     assert_eq!(display_key(b"a\n\xff\\x0a").to_string(), r"a\x0a\xff\\x0a");
+    assert_eq!(
+        display_key("\u{feff}a\u{200f}".as_bytes()).to_string(),
+        r"\xef\xbb\xbfa\xe2\x80\x8f"
+    );
+    assert_eq!(display_key(b" a \xff b ").to_string(), r"\x20a \xff b\x20");
 }
 
 #[test]
@@ -260,4 +265,16 @@ fn no_error_sends_an_escape_to_the_terminal() {
     for text in errors.into_iter().chain([format!("{:?}", store.get(name))]) {
         assert!(!text.contains(['\x1b', '\u{9b}', '\u{202e}']), "{text:?}");
     }
+}
+
+#[test]
+fn a_key_may_stand_twice_among_rows_only_for_the_same_row() {
+    let folder = scratch();
+    let store = Store::open(&folder).unwrap();
+    let put = |data| store.put_rows(&["a", "b", "a"], &[Field::new("x", DType::U8, &[3], data)]);
+    let error = put(&[1, 2, 3]).unwrap_err().to_string();
+    assert!(error.contains("rows 0 and 2 differ, and both have the key `a`"));
+    assert!(store.is_empty().unwrap());
+    put(&[1, 2, 1]).unwrap();
+    assert_eq!(get(&store, "a").unwrap(), [1]);
 }
