@@ -1,63 +1,28 @@
 //! Replacing a file all at once.
 
-use std::{
-    fs::{self, File, Metadata},
-    io::{self, ErrorKind},
-    path::{Path, PathBuf},
-};
+use std::{io, path::Path};
 
 use atomic_write_file::AtomicWriteFile;
 
-/// A file that takes its path only when it is committed, so a reader never sees a part of it.
+/// Starts a file that takes `path` only when it is committed, so a reader never sees a part of it.
 ///
-/// It gets the permissions of any new file, and replaces a symbolic link rather than its target.
-#[derive(Debug)]
-pub struct AtomicFile {
-    file: AtomicWriteFile,
-    path: PathBuf,
-}
-
-impl AtomicFile {
-    /// Starts an empty file. Dropping it leaves `path` as it was.
-    pub fn create(path: &Path) -> io::Result<Self> {
-        if path.is_dir() {
-            return Err(ErrorKind::IsADirectory.into());
-        }
-        let options = &mut AtomicWriteFile::options();
-        #[cfg(unix)]
-        {
-            // The mode to preserve would be a link's own, which lets everyone write.
-            use atomic_write_file::unix::OpenOptionsExt;
-            options.preserve_mode(false).preserve_owner(false);
-        }
-        Ok(Self {
-            file: options.open(path)?,
-            path: path.into(),
-        })
+/// It keeps the permissions of the file that it replaces. Of a symbolic link it replaces the link
+/// itself, and grants no more than the link's target did.
+pub fn atomic_file(path: &Path) -> io::Result<AtomicWriteFile> {
+    // The rename would fail only after all the writing, and leave the draft behind.
+    if path.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
     }
-
-    /// The file to write to.
-    pub fn as_file(&self) -> &File {
-        self.file.as_file()
+    let mut options = AtomicWriteFile::options();
+    #[cfg(unix)]
+    if path.is_symlink() {
+        use atomic_write_file::unix::OpenOptionsExt as _;
+        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+        // The mode to preserve would be the link's own, which lets everyone write.
+        let mode = path
+            .metadata()
+            .map_or(0o666, |target| target.mode() & 0o666);
+        options.preserve_mode(false).mode(mode);
     }
-
-    /// Makes the file durable, and puts it in its place.
-    pub fn commit(self) -> io::Result<()> {
-        // A network file system settles the file's time only when it is synced.
-        self.file.sync_all()?;
-        let stamp = |file: Metadata| (file.len(), file.modified().ok());
-        let written = stamp(self.file.metadata()?);
-        match self.file.commit() {
-            // Some file systems refuse to sync a folder, which comes after the rename.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::InvalidInput | ErrorKind::Unsupported
-                ) && fs::metadata(&self.path).is_ok_and(|found| stamp(found) == written) =>
-            {
-                Ok(())
-            }
-            outcome => outcome,
-        }
-    }
+    options.read(true).open(path)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 
-use crate::{AtomicFile, Error, FORMAT, Results};
+use crate::{Error, FORMAT, Results, atomic_file};
 
 impl Results {
     /// Reads a results file of this format or an older one.
@@ -107,7 +107,7 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Results, Error> {
 pub(crate) fn write_atomically(path: &Path, text: &str) -> Result<(), Error> {
     let write = || -> io::Result<()> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let file = AtomicFile::create(path)?;
+        let file = atomic_file(path)?;
         file.as_file().write_all(text.as_bytes())?;
         file.commit()
     };

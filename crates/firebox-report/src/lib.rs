@@ -12,7 +12,7 @@ mod render;
 mod speedup;
 mod terminal;
 
-pub use atomic::AtomicFile;
+pub use atomic::atomic_file;
 pub use compare::{Change, Comparison, ComparisonBuilder, Outcome, Side, Turns};
 pub use error::Error;
 pub use model::{
@@ -20,4 +20,4 @@ pub use model::{
     Series, Status, Suite, System, Target, Unit, Verdict,
 };
 pub use speedup::Speedup;
-pub use terminal::printable;
+pub use terminal::{printable, printable_line};

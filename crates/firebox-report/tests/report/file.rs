@@ -170,15 +170,21 @@ fn a_write_that_fails_names_the_path_and_leaves_nothing() {
 
 #[cfg(unix)]
 #[test]
-fn a_write_over_a_link_replaces_it_with_a_file_of_the_usual_permissions() {
+fn a_write_keeps_a_files_permissions_and_replaces_a_link_rather_than_its_target() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
     let folder = tempfile::tempdir().unwrap();
     let [target, link] = ["target", "link"].map(|name| folder.path().join(name));
     fs::write(&target, "kept").unwrap();
-    std::os::unix::fs::symlink(&target, &link).unwrap();
+    fs::set_permissions(&target, fs::Permissions::from_mode(0o600)).unwrap();
+    symlink(&target, &link).unwrap();
     run([]).write(&link).unwrap();
     assert_eq!(fs::read_to_string(&target).unwrap(), "kept");
-    let permissions = |path| fs::symlink_metadata(path).unwrap().permissions();
-    assert_eq!(permissions(&link), permissions(&target));
+    run([]).write(&target).unwrap();
+    for path in [link, target] {
+        let mode = fs::symlink_metadata(path).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
 }
 
 #[test]
