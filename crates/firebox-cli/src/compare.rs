@@ -140,7 +140,7 @@ fn run_once(template: &str) -> Result<Results> {
     if !output.status.success() && !has_failed_row {
         let errors = String::from_utf8_lossy(&output.stderr);
         let lines: Vec<&str> = errors.lines().collect();
-        let last_words = lines[lines.len().saturating_sub(LAST_WORDS)..].join("\n");
+        let last_words = lines[lines.len().saturating_sub(LAST_WORDS)..].join(" | ");
         bail!("it failed ({}) {last_words}", output.status);
     }
     match results {

@@ -9,6 +9,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use firebox_report::printable_line;
 
 use terminal::print;
 
@@ -38,8 +39,11 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => help.exit(),
-        // Left to itself, clap shows a wrong argument with its escapes.
+        // clap shows a wrong argument as it is, so it gets them once more, made harmless.
         Err(error) => {
+            let shown =
+                std::env::args_os().map(|it| printable_line(&it.to_string_lossy()).to_string());
+            let error = Cli::try_parse_from(shown).err().unwrap_or(error);
             terminal::eprint(&error.to_string());
             return ExitCode::from(2);
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
-use firebox_report::printable;
+use firebox_report::{printable, printable_line};
 use firebox_store::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -17,6 +17,11 @@ pub fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Writes one line to standard output, whatever the names and paths in it hold.
+pub fn print_line(line: &str) -> io::Result<()> {
+    print(&format!("{}\n", printable_line(line)))
 }
 
 /// Writes to standard error. If that is closed, the exit status is all that can be said.
@@ -44,7 +49,8 @@ impl Log for Logger {
             Level::Error => "error",
             _ => "warning",
         };
-        eprint(&format!("{label}: {}\n", record.args()));
+        let message = record.args().to_string();
+        eprint(&format!("{label}: {}\n", printable_line(&message)));
     }
 
     fn flush(&self) {}

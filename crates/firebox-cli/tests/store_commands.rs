@@ -3,6 +3,8 @@
 mod arrays;
 mod desk;
 mod exports;
+mod frames;
+mod imports;
 mod pruning;
 mod tables;
 mod terminal;
@@ -291,7 +293,7 @@ fn every_command_names_an_older_manifest_and_keeps_the_records() {
         "info s",
         "ls s",
         "export s out.safetensors",
-        "import s version2.npy",
+        "import s version2.npy --replace",
         "rm s absent --ignore-missing",
         "merge other s",
         "compact s",

@@ -7,7 +7,7 @@ use firebox_store::{Record, Store, display_key};
 use indicatif::BinaryBytes;
 
 use super::damage::DamageLog;
-use crate::terminal::{counted, show_progress};
+use crate::terminal::{counted, print_line, show_progress};
 
 fn describe(record: &Record) -> String {
     let fields = record.fields().map(|field| {
@@ -39,10 +39,10 @@ pub fn info(store: &Store, damage: &DamageLog) -> Result<()> {
             format!("{} ({})", display_key(first.key()), describe(&first)),
         ));
     }
-    let lines = lines
-        .iter()
-        .map(|(name, value)| format!("{name:8} {value}\n"));
-    Ok(crate::print(&String::from_iter(lines))?)
+    for (name, value) in lines {
+        print_line(&format!("{name:8} {value}"))?;
+    }
+    Ok(())
 }
 
 pub fn list(store: &Store, long: bool, damage: &DamageLog) -> Result<()> {

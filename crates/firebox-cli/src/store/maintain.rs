@@ -5,7 +5,7 @@ use firebox_store::{Compacted, Error, Store};
 use indicatif::BinaryBytes;
 
 use super::damage::DamageLog;
-use crate::terminal::{counted, show_progress};
+use crate::terminal::{counted, print_line, show_progress};
 
 pub fn compact(store: Store, damage: &DamageLog) -> Result<()> {
     let compacted = store.compact(show_progress("compacting"));
@@ -44,10 +44,11 @@ pub fn repair(store: Store, damage: &DamageLog) -> Result<()> {
             text += &format!("{} {fate}\n", counted(count, "record"));
         }
     }
+    crate::print(&text)?;
     for path in &repaired.set_aside {
-        text += &format!("set aside: {}\n", path.display());
+        print_line(&format!("set aside: {}", path.display()))?;
     }
-    Ok(crate::print(&text)?)
+    Ok(())
 }
 
 fn describe(compacted: &Compacted, damage: &DamageLog) -> String {
@@ -68,8 +69,8 @@ pub fn merge(store: &Store, other: &Store, damage: &DamageLog) -> Result<()> {
         .skipped
         .iter()
         .for_each(|skipped| damage.note(skipped));
-    Ok(crate::print(&format!(
-        "{}: {} added, {} identical, {} (the destination's stay){}\n",
+    Ok(print_line(&format!(
+        "{}: {} added, {} identical, {} (the destination's stay){}",
         other.path().display(),
         merged.added,
         merged.identical,

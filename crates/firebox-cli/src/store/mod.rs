@@ -39,7 +39,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Add the contents of Parquet, Arrow, npy, npz and safetensors files, making the store if it is missing
+    /// Add the contents of Parquet, Arrow, npy, npz and safetensors files, or of a folder of tables, making the store if it is missing
     Import(import::Args),
     /// Write the records to a Parquet, Arrow, npy, npz or safetensors file
     Export(export::Args),

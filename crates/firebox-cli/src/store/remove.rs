@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use firebox_store::{StoreBuilder, display_key};
 
 use super::formats::tensor::temporary_file;
-use super::keys::{self, KeyList};
-use crate::terminal::{counted, print};
+use super::keys::{self, KeyList, batches};
+use crate::terminal::{counted, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +59,7 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
         keys::file::read(path, |key| add(key.as_bytes()))?;
     }
     if !args.ignore_missing {
-        for keys in list.batches()? {
+        for keys in batches(list.keys()?) {
             let keys = keys?;
             if let Some(at) = store
                 .contains_many(&keys)?
@@ -78,7 +78,7 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
         }
     }
     let mut removed = 0;
-    for keys in list.batches()? {
+    for keys in batches(list.keys()?) {
         let mut keys = keys?;
         keys.sort_unstable();
         keys.dedup();
@@ -89,7 +89,7 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
     }
     store.close()?;
     let (removed, store) = (counted(removed, "record"), args.store.display());
-    Ok(print(&format!(
-        "removed {removed} from {store}; `firebox store compact` frees the space\n"
+    Ok(print_line(&format!(
+        "removed {removed} from {store}; `firebox store compact` frees the space"
     ))?)
 }

@@ -6,9 +6,15 @@ use firebox_store::{DType, Field};
 
 use crate::desk::{Desk, floats, integers};
 
-fn npy(header: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(header: &str, data: &[u8]) -> Vec<u8> {
     let len = (header.len() as u16).to_le_bytes();
     [b"\x93NUMPY\x01\x00", &len[..], header.as_bytes(), data].concat()
+}
+
+pub fn integer_npy(values: std::ops::Range<i64>) -> Vec<u8> {
+    let len = values.end - values.start;
+    let header = format!("{{'descr': '<i8', 'fortran_order': False, 'shape': ({len},)}}");
+    npy(&header, &integers(values))
 }
 
 #[test]
@@ -56,7 +62,7 @@ fn a_file_that_is_not_what_it_seems_is_named_for_what_it_is() {
         desk.assert_refused("import s file", cause);
     }
     desk.assert_refused("import s e4m3.npy", "which 8-bit type");
-    desk.assert_refused("import s .", "it is a folder");
+    desk.assert_refused("import s .", "only a folder of tables");
 }
 
 #[test]
@@ -105,8 +111,8 @@ fn a_column_major_array_of_several_chunks_arrives_row_major() {
             "f.npy",
             npy(&header, &integers((0..rows * row_len).map(value))),
         );
-        desk.run("import s f.npy", 0);
-        desk.run("import s f.npy --rows", 0);
+        desk.run("import s f.npy --replace", 0);
+        desk.run("import s f.npy --rows --replace", 0);
 
         let store = desk.open("s");
         let data = |key: String| {
@@ -128,8 +134,7 @@ fn a_column_major_array_of_several_chunks_arrives_row_major() {
 #[test]
 fn named_files_are_fields_however_their_parts_are_cut() {
     let desk = Desk::new();
-    let header = "{'descr': '<i8', 'fortran_order': False, 'shape': (6,)}";
-    desk.write("six.npy", npy(header, &integers(10..16)));
+    desk.write("six.npy", integer_npy(10..16));
     desk.write("keys.txt", "a\nb\nc\nd\ne\nf\n");
     desk.run(
         "import s --rows --keys keys.txt emb=version1.npy label=six.npy emb=version2.npy",
@@ -162,58 +167,9 @@ fn named_files_are_fields_however_their_parts_are_cut() {
 }
 
 #[test]
-fn an_import_counts_what_it_replaces_and_an_append_replaces_nothing() {
-    let desk = Desk::new();
-    desk.run("import s version1.npy --rows", 0);
-    assert_eq!(
-        desk.run("import s fortran_big.npy --rows", 0),
-        "imported 2 records into s, replacing 2\n"
-    );
-    desk.run("rm s 0", 0);
-    assert_eq!(
-        desk.run("import s label.npy --rows --append", 0),
-        "imported 3 records into s\n"
-    );
-    let before = desk.run("ls s -l", 0);
-    assert_eq!(desk.run("ls s", 0), "2\n1\n3\n4\n5\n");
-
-    desk.write("keys.txt", "x\ny\n4\n");
-    desk.assert_refused(
-        "import s version1.npy --rows --keys keys.txt --append",
-        "already has record `4`",
-    );
-    fs::copy(desk.path("label.npy"), desk.path("5.npy")).unwrap();
-    desk.assert_refused(
-        "import s version1.npy 5.npy --append",
-        "already has record `5`",
-    );
-    assert_eq!(desk.run("ls s -l", 0), before);
-}
-
-#[test]
-fn parts_in_a_shells_order_get_a_warning() {
-    let desk = Desk::new();
-    for part in ["1", "2", "10"] {
-        fs::copy(
-            desk.path("label.npy"),
-            desk.path(&format!("part_{part}.npy")),
-        )
-        .unwrap();
-    }
-    let text = desk.run("import s --rows part_1.npy part_10.npy part_2.npy", 0);
-    assert!(
-        text.contains("warning: part_10.npy comes before part_2.npy"),
-        "{text}"
-    );
-    let text = desk.run("import s --rows part_1.npy part_2.npy part_10.npy", 0);
-    assert!(!text.contains("warning"), "{text}");
-}
-
-#[test]
 fn a_long_key_file_is_read_across_its_buffers() {
     let desk = Desk::new();
-    let header = "{'descr': '<i8', 'fortran_order': False, 'shape': (9000,)}";
-    desk.write("rows.npy", npy(header, &integers(0..9000)));
+    desk.write("rows.npy", integer_npy(0..9000));
     let keys = String::from_iter((0..9000).map(|row| format!("🔥{row}\n")));
     let text = format!("\u{feff}{}", keys.replace('\n', "\r\n"));
     let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes));

@@ -14,11 +14,8 @@ impl Desk {
     pub fn new() -> Self {
         let desk = Self(TempDir::new().unwrap());
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-        let folders = ["store", "tables"].map(|name| fs::read_dir(fixtures.join(name)).unwrap());
-        for entry in folders.into_iter().flatten().map(Result::unwrap) {
-            if entry.path().is_file() {
-                fs::copy(entry.path(), desk.0.path().join(entry.file_name())).unwrap();
-            }
+        for name in ["store", "tables", "frames"] {
+            copy_into(&fixtures.join(name), desk.0.path());
         }
         desk
     }
@@ -89,6 +86,17 @@ impl Desk {
             .unwrap();
         bytes[at] ^= 1;
         fs::write(self.path(file), bytes).unwrap();
+    }
+}
+
+fn copy_into(source: &Path, target: &Path) {
+    fs::create_dir_all(target).unwrap();
+    for entry in fs::read_dir(source).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), target.join(entry.file_name()));
+        match from.is_dir() {
+            true => copy_into(&from, &to),
+            false => drop(fs::copy(from, to).unwrap()),
+        }
     }
 }
 

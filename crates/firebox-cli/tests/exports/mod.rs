@@ -100,11 +100,68 @@ fn stacked_fields_come_back_from_npy_and_npz() {
     let read = |name| fs::read(desk.path(name)).unwrap();
     assert_eq!(read("one.npy"), read("many.f32.npy"));
     assert_eq!(read("one.keys.txt"), "b\ndir\\é\n10\n".as_bytes());
-    let said = desk.run("export s one.npy --rows", 0);
-    assert!(
-        said.contains("no longer name the rows of one.npy"),
-        "{said}"
-    );
+}
+
+#[test]
+fn an_export_replaces_no_file_that_it_was_not_given_and_mislabels_no_rows() {
+    let desk = Desk::new();
+    desk.run("import s --rows emb=version1.npy label=label.npy", 0);
+    for name in ["data.keys.txt", "data.label.npy"] {
+        desk.write(name, "the user's");
+        desk.assert_refused(
+            "export s data.npy --rows",
+            &format!("{name} is there already"),
+        );
+        desk.run("export s data.npy --rows --replace", 0);
+        for ending in ["keys.txt", "emb.npy", "label.npy"] {
+            fs::remove_file(desk.path(&format!("data.{ending}"))).unwrap();
+        }
+    }
+    desk.run("export s data.npy --rows", 0);
+    desk.run("export s data.npz --rows", 0);
+    desk.run("export s data.npz --rows --columns emb", 0);
+    fs::remove_file(desk.path("data.npz")).unwrap();
+
+    desk.run("rm s 0", 0);
+    for (words, cause) in [
+        ("data.npy --columns emb", "may name the rows of data."),
+        ("data.npz", "may name the rows of data."),
+        (
+            "data.emb.npy --columns emb",
+            "no longer name the rows of data.emb.npy",
+        ),
+    ] {
+        desk.assert_refused(&format!("export s {words} --rows --replace"), cause);
+    }
+    desk.run("export s data.npy --rows --replace", 0);
+    assert_eq!(fs::read(desk.path("data.keys.txt")).unwrap(), b"1\n2\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_replaced_keeps_its_permissions() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let desk = Desk::new();
+    desk.run("import s version1.npy --rows", 0);
+    let names = ["a.parquet", "a.arrow", "a.safetensors", "b.npy", "c.npz"];
+    let all = || {
+        names
+            .into_iter()
+            .chain(["b.keys.txt"])
+            .map(|it| desk.path(it))
+    };
+    for path in all() {
+        fs::write(&path, "old").unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o600)).unwrap();
+    }
+    for name in names {
+        desk.run(&format!("export s {name} --rows --replace"), 0);
+    }
+    for path in all() {
+        let metadata = fs::metadata(path).unwrap();
+        assert!(metadata.len() > 3 && metadata.permissions().mode() & 0o777 == 0o600);
+    }
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn a_null_or_a_column_that_is_no_tensor_is_named() {
 }
 
 #[test]
-fn a_table_that_is_cut_short_is_refused_or_warned_of() {
+fn a_table_that_is_cut_short_is_refused() {
     let desk = Desk::new();
     let cut = |name, bytes| {
         let whole = fs::read(desk.path(name)).unwrap();
@@ -161,6 +161,4 @@ fn a_table_that_is_cut_short_is_refused_or_warned_of() {
         cut(name, 30);
         desk.assert_refused("import s cut", "damaged, incomplete");
     }
-    cut("pyarrow-stream.arrow", 8);
-    assert!(desk.run("import s cut", 0).contains("may be cut short"));
 }

@@ -39,6 +39,44 @@ fn no_key_name_or_path_reaches_the_terminal_with_its_escapes() {
     assert!(!text.contains(['\u{1b}', '\u{7}', '\u{9b}']));
 }
 
+#[cfg(unix)]
+#[test]
+fn no_name_starts_a_line_of_its_own_or_turns_one_around() {
+    let desk = Desk::new();
+    let name = "a\nforged\u{202e}\u{200f}";
+    let field = Field::new(name, DType::U8, &[], &[1]);
+    desk.open(name).put(name, &[field]).unwrap();
+    for (words, status) in [
+        ("ls NAME --long", 0),
+        ("info NAME", 0),
+        ("merge s NAME", 0),
+        ("export NAME NAME.parquet", 0),
+        ("import NAME NAME.parquet --columns other", 2),
+        ("import NAME label.npy", 0),
+        ("rm NAME label", 0),
+        ("rm s --NAME", 2),
+    ] {
+        let text = desk.run(&words.replace("NAME", name), status);
+        assert!(
+            text.contains("forged") && !text.contains("\nforged"),
+            "{text}"
+        );
+        assert!(!text.contains(['\u{202e}', '\u{200f}']), "{words}");
+    }
+}
+
+#[test]
+fn a_listing_names_exactly_its_keys_to_rm() {
+    let desk = Desk::new();
+    let keys = ["\u{feff}id1", "id1 ", r"id\x31", "id1\r", "\u{a0}", " "];
+    let put = |key| desk.open("s").put(key, &[Field::bytes(b"")]).unwrap();
+    keys.into_iter().for_each(put);
+    desk.write("listing", desk.run("ls s", 0));
+    put("id1");
+    desk.run("rm s --escaped --keys listing", 0);
+    assert_eq!(desk.run("ls s", 0), "id1\n");
+}
+
 #[test]
 fn an_error_keeps_its_status_when_standard_error_is_closed() {
     let desk = Desk::new();

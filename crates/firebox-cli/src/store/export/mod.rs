@@ -1,5 +1,6 @@
 //! `export`. A file takes its name only when it is whole, so a failed export spoils none.
 
+mod outputs;
 mod pass;
 mod records;
 mod stacked;
@@ -11,11 +12,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use firebox_store::{Records, StoreBuilder};
 
+use self::outputs::Outputs;
 use self::stacked::Stacked;
 use self::table::Table;
 use super::formats::rows::Choice;
 use super::formats::table::KEY_COLUMN;
-use crate::terminal::{counted, print};
+use crate::terminal::{counted, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +34,9 @@ pub struct Args {
     /// The name of a table's column of keys [default: key]
     #[arg(long, value_name = "NAME")]
     key_column: Option<String>,
+    /// Also replace the key file and the fields' files, which OUT does not name
+    #[arg(long)]
+    replace: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,7 +87,7 @@ impl Args {
         let (choice, out) = (Choice(&self.columns), &self.out);
         let key_column = self.key_column.as_deref().unwrap_or(KEY_COLUMN);
         let table = || Table::survey(records, choice, key_column);
-        let stacked = || Stacked::survey(records, choice, out);
+        let stacked = || Stacked::survey(records, choice, Outputs::new(out, self.replace)?);
         match format {
             Format::Npy => return stacked()?.write_npy(),
             Format::Npz => return stacked()?.write_npz(),
@@ -103,8 +108,8 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
     let paths = args.write(format, &records).with_context(failed)?;
     let paths = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
     let count = counted(records.progress().total, "record");
-    Ok(print(&format!(
-        "exported {count} to {}\n",
+    Ok(print_line(&format!(
+        "exported {count} to {}",
         paths.join(", ")
     ))?)
 }

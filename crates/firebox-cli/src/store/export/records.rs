@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use firebox_report::AtomicFile;
+use firebox_report::atomic_file;
 use firebox_store::{Field, Record, Records, display_key};
 use safetensors::tensor::TensorInfo;
 
@@ -97,7 +97,7 @@ impl Header {
 }
 
 pub fn write(records: &Records, out: &Path) -> Result<()> {
-    let file = AtomicFile::create(out)?;
+    let file = atomic_file(out)?;
     let mut header = Header::default();
     for_each(records, "listing", |record| header.add(record))?;
     let (header, starts) = header.encode()?;

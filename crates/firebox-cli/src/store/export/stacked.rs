@@ -2,23 +2,23 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use firebox_report::AtomicFile;
 use firebox_store::{DEFAULT_FIELD, DType, Records, display_key};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use super::outputs::Outputs;
 use super::pass::Region;
 use super::survey::Survey;
 use crate::store::formats::mapping::{Mapping, Place, stand_in};
 use crate::store::formats::rows::{Choice, Dim};
 use crate::store::formats::tensor::temporary_file;
 use crate::store::formats::{npy, safetensors};
-use crate::store::keys::file::{as_line, beside};
+use crate::store::keys::file::as_line;
 
 /// One field of all the records.
 struct Stack {
@@ -38,14 +38,12 @@ impl Stack {
 pub struct Stacked<'a> {
     survey: Survey<'a>,
     stacks: Vec<Stack>,
-    out: &'a Path,
-    key_file: AtomicFile,
+    outputs: Outputs<'a>,
 }
 
 impl<'a> Stacked<'a> {
-    pub fn survey(records: &'a Records, choice: Choice<'a>, out: &'a Path) -> Result<Self> {
-        let key_file = AtomicFile::create(&beside(out))?;
-        let mut lines = BufWriter::new(key_file.as_file());
+    pub fn survey(records: &'a Records, choice: Choice<'a>, outputs: Outputs<'a>) -> Result<Self> {
+        let mut lines = BufWriter::new(outputs.key_file());
         let survey = Survey::take(records, choice, |key, layouts| {
             let shown = display_key(key);
             if let Some(ragged) = layouts
@@ -81,19 +79,17 @@ impl<'a> Stacked<'a> {
         Ok(Self {
             stacks: stacks.collect::<Result<_>>()?,
             survey,
-            out,
-            key_file,
+            outputs,
         })
     }
 
     /// An npy file holds one array, so several fields go to `OUT.FIELD.npy`.
     pub fn write_npy(self) -> Result<Vec<PathBuf>> {
         let mut names = HashSet::new();
-        let (mut files, mut starts) = (Vec::new(), Vec::new());
-        for stack in &self.stacks {
-            let mut path = self.out.to_owned();
+        let mut paths = Vec::new();
+        for Stack { name, .. } in &self.stacks {
+            let mut path = self.outputs.out.to_owned();
             if self.stacks.len() > 1 {
-                let name = &stack.name;
                 let is_safe = name
                     .chars()
                     .all(|c| c.is_alphanumeric() || "._-@".contains(c));
@@ -103,18 +99,16 @@ impl<'a> Stacked<'a> {
                 );
                 path.set_extension(format!("{name}.npy"));
             }
-            let (file, header) = (AtomicFile::create(&path)?, stack.npy_header()?);
-            file.as_file().write_all(&header)?;
-            files.push((path, file));
-            starts.push(header.len());
+            paths.push(path);
         }
-        let places = files.iter().zip(starts);
-        self.fill(
-            places
-                .map(|((_, file), start)| self.region(file.as_file(), start))
-                .collect(),
-        )?;
-        self.commit(files)
+        let files = self.outputs.create(&paths)?;
+        let regions = files.iter().zip(&self.stacks).map(|(file, stack)| {
+            let header = stack.npy_header()?;
+            file.as_file().write_all(&header)?;
+            Ok(self.region(file.as_file(), header.len()))
+        });
+        self.fill(regions.collect::<Result<_>>()?)?;
+        self.outputs.commit(paths, files)
     }
 
     pub fn write_safetensors(self) -> Result<Vec<PathBuf>> {
@@ -150,17 +144,17 @@ impl<'a> Stacked<'a> {
                 mapping.tensors.insert(name.clone(), place);
             }
         }
-        let (file, header) = (
-            AtomicFile::create(self.out)?,
+        let (paths, header) = (
+            vec![self.outputs.out.to_owned()],
             safetensors::header(entries, &mapping)?,
         );
-        file.as_file().write_all(&header)?;
+        let files = self.outputs.create(&paths)?;
+        files[0].as_file().write_all(&header)?;
         let regions = starts
             .iter()
-            .map(|start| self.region(file.as_file(), header.len() + start));
+            .map(|start| self.region(files[0].as_file(), header.len() + start));
         self.fill(regions.collect())?;
-        let path = self.out.to_owned();
-        self.commit(vec![(path, file)])
+        self.outputs.commit(paths, files)
     }
 
     /// An archive takes one member at a time: the largest field goes straight in, while the
@@ -171,9 +165,10 @@ impl<'a> Stacked<'a> {
             .iter()
             .map(Stack::npy_header)
             .collect::<Result<Vec<_>>>()?;
-        let file = AtomicFile::create(self.out)?;
-        let mut waiting = temporary_file(&std::path::absolute(self.out)?.with_file_name(""))?;
-        let mut archive = ZipWriter::new(BufWriter::new(file.as_file()));
+        let paths = vec![self.outputs.out.to_owned()];
+        let files = self.outputs.create(&paths)?;
+        let mut waiting = temporary_file(&std::path::absolute(&paths[0])?.with_file_name(""))?;
+        let mut archive = ZipWriter::new(BufWriter::new(files[0].as_file()));
         let start_member = |archive: &mut ZipWriter<_>, position: usize| -> Result<()> {
             let options = SimpleFileOptions::default()
                 .compression_method(CompressionMethod::Stored)
@@ -206,8 +201,7 @@ impl<'a> Stacked<'a> {
             )?;
         }
         archive.finish()?.flush()?;
-        let path = self.out.to_owned();
-        self.commit(vec![(path, file)])
+        self.outputs.commit(paths, files)
     }
 
     fn region<'f>(&self, file: &'f File, start: usize) -> Box<dyn Write + 'f> {
@@ -221,29 +215,5 @@ impl<'a> Stacked<'a> {
             Ok(pairs.try_for_each(|(writer, field)| writer.write_all(field.data()))?)
         })?;
         Ok(writers.iter_mut().try_for_each(Write::flush)?)
-    }
-
-    /// An old key file goes first and the new one comes last, so that a kill leaves no keys beside
-    /// the rows of another export.
-    fn commit(self, mut files: Vec<(PathBuf, AtomicFile)>) -> Result<Vec<PathBuf>> {
-        let key_path = beside(self.out);
-        files.push((key_path.clone(), self.key_file));
-        files
-            .iter()
-            .try_for_each(|(_, file)| file.as_file().sync_all())?;
-        if key_path.exists() {
-            let others =
-                ["npy", "npz", "safetensors"].map(|ending| self.out.with_extension(ending));
-            let is_kept = |other: &&PathBuf| files.iter().all(|(path, _)| path != *other);
-            for other in others.iter().filter(|other| other.exists()).filter(is_kept) {
-                let (keys, other) = (key_path.display(), other.display());
-                log::warn!("{keys} is replaced, and may no longer name the rows of {other}");
-            }
-            fs::remove_file(key_path)?;
-        }
-        let committed = files
-            .into_iter()
-            .map(|(path, file)| file.commit().map(|()| path));
-        Ok(committed.collect::<io::Result<_>>()?)
     }
 }

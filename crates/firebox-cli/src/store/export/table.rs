@@ -5,21 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::builder::BinaryBuilder;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchWriter, StringArray};
-use arrow_ipc::writer::FileWriter;
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use firebox_report::AtomicFile;
+use firebox_report::atomic_file;
 use firebox_store::{Records, display_key};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::survey::Survey;
 use crate::store::formats::column::Writer;
 use crate::store::formats::rows::{CHUNK_BYTES, Choice, row_cost};
+use crate::store::formats::{arrow, parquet};
 
-/// A row group is held in memory until it is whole.
-const ROW_GROUP_BYTES: usize = 32 << 20;
 /// The Parquet writer takes several times a batch's size to encode it.
 const BATCH_BYTES: usize = CHUNK_BYTES / 4;
 
@@ -58,27 +53,22 @@ impl<'a> Table<'a> {
     }
 
     pub fn write_parquet(self, out: &Path) -> Result<()> {
-        // Dictionaries and statistics for each page cost time and memory, and tensors gain nothing.
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_dictionary_enabled(false)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
-            .build();
-        let file = AtomicFile::create(out)?;
-        let writer = ArrowWriter::try_new(file.as_file(), self.schema.clone(), Some(properties))?;
-        self.write(writer)?;
+        let file = atomic_file(out)?;
+        let mut writer = parquet::Writer::new(file.as_file(), self.schema.clone())?;
+        self.for_each_batch(|batch| writer.write(batch))?;
+        writer.finish()?;
         Ok(file.commit()?)
     }
 
     pub fn write_arrow(self, out: &Path) -> Result<()> {
-        let file = AtomicFile::create(out)?;
-        let writer = FileWriter::try_new_buffered(file.as_file(), &self.schema)?;
-        self.write(writer)?;
+        let file = atomic_file(out)?;
+        let mut writer = arrow::Writer::new(file.as_file(), &self.schema)?;
+        self.for_each_batch(|batch| writer.write(batch))?;
+        writer.finish()?;
         Ok(file.commit()?)
     }
 
-    fn write(mut self, mut writer: impl RecordBatchWriter) -> Result<()> {
+    fn for_each_batch(mut self, mut visit: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         let (mut keys, mut bytes, mut rows_left) = (BinaryBuilder::new(), 0, self.survey.rows());
         self.survey.for_each_row(|key, fields| {
             keys.append_value(key);
@@ -101,8 +91,7 @@ impl<'a> Table<'a> {
             for column in &mut self.columns {
                 arrays.push(column.take()?);
             }
-            Ok(writer.write(&RecordBatch::try_new(self.schema.clone(), arrays)?)?)
-        })?;
-        Ok(writer.close()?)
+            visit(&RecordBatch::try_new(self.schema.clone(), arrays)?)
+        })
     }
 }

@@ -71,13 +71,6 @@ impl Layout {
             dims: shape.iter().copied().map(Dim::Fixed).collect(),
         }
     }
-
-    /// Whether rows of the two can be parts of one column.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        let mut dims = self.dims.iter().zip(&other.dims);
-        (&self.name, self.dtype, self.dims.len()) == (&other.name, other.dtype, other.dims.len())
-            && dims.all(|(a, b)| a == b || [*a, *b].contains(&Dim::Varying))
-    }
 }
 
 impl fmt::Display for Layout {

@@ -1,5 +1,6 @@
-//! `import`: every file is checked before the store is opened, so a refusal changes nothing.
+//! `import`: every file and key is checked before anything is written, so a refusal changes nothing.
 
+mod inputs;
 mod part;
 mod records;
 mod rows;
@@ -12,18 +13,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use firebox_store::StoreBuilder;
 
+use self::inputs::{Input, Order};
 use self::records::Records;
 use self::rows::{KeySource, Rows};
 use self::scan::{Scanned, is_table, scan};
-use self::sink::Sink;
+use self::sink::{Policy, Sink};
 use super::formats::rows::Choice;
-use crate::terminal::{counted, print, progress_bar};
+use crate::terminal::{print_line, progress_bar};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The store's folder
     store: PathBuf,
-    /// Each row of a table becomes a record. So does each tensor, under its name, and an npy file,
+    /// Each row of a table, or of a folder of tables, becomes a record. So does each tensor, under its name, and an npy file,
     /// under its stem. With --rows, NAME=FILE makes a file's rows the field NAME
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -40,34 +42,27 @@ pub struct Args {
     /// Take only these columns or tensors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Vec<String>,
-    /// Replace no record: number rows on from the store's last, and refuse a key that it has
-    #[arg(long)]
-    append: bool,
-}
-
-/// The field's name and the path in `NAME=FILE`. A path that exists is taken as it is, since
-/// partitioned tables have folders such as `split=train`.
-fn split_name(argument: &Path) -> (Option<&str>, &Path) {
-    match argument.to_str().and_then(|text| text.split_once('=')) {
-        Some((name, path)) if !argument.exists() && !name.is_empty() && !name.contains('/') => {
-            (Some(name), Path::new(path))
-        }
-        _ => (None, argument),
-    }
+    /// The order of files whose names have numbers, where a shell has put 10 before 2
+    #[arg(long, value_enum)]
+    order: Option<Order>,
+    #[command(flatten)]
+    policy: Policy,
 }
 
 impl Args {
     fn scan_each<'a>(
-        &'a self,
+        &self,
+        inputs: &'a [Input<'a>],
         scratch: &Path,
-        mut add: impl FnMut(Option<&'a str>, &'a Path, Scanned) -> Result<()>,
+        mut add: impl FnMut(&'a Input<'a>, Scanned) -> Result<()>,
     ) -> Result<()> {
-        let bar = progress_bar("checking", self.files.len() as u64);
-        bar.wrap_iter(self.files.iter()).try_for_each(|argument| {
-            let (name, path) = split_name(argument);
-            let choice = name.map_or(Choice(&self.columns), |_| Choice::default());
-            let added = scan(path, choice, scratch).and_then(|scanned| add(name, path, scanned));
-            added.with_context(|| format!("cannot import {}", argument.display()))
+        let bar = progress_bar("checking", inputs.len() as u64);
+        bar.wrap_iter(inputs.iter()).try_for_each(|input| {
+            let choice = input
+                .field
+                .map_or(Choice(&self.columns), |_| Choice::default());
+            let added = scan(input, choice, scratch).and_then(|scanned| add(input, scanned));
+            added.with_context(|| format!("cannot import {}", input.path.display()))
         })
     }
 
@@ -86,28 +81,26 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
     let is_store = settings.clone().read_only(true).open(&store).is_ok();
     let mut folders = store.ancestors().skip(usize::from(!is_store));
     let scratch = folders.find(|folder| folder.is_dir()).unwrap_or(&store);
-    let open = || {
-        settings
-            .open(&args.store)
-            .map(|store| Sink::new(store, args.append))
-    };
+    let open = || Sink::open(settings, &args.store, args.policy);
 
-    let (written, replaced) = if args.rows || args.files.iter().any(|file| is_table(file)) {
+    let inputs = inputs::list(&args.files, args.order)?;
+    let is_by_rows = |input: &Input| input.depth > 0 || is_table(&input.path);
+    let summary = if args.rows || inputs.iter().any(is_by_rows) {
         let mut rows = Rows::new(args.key_source(), scratch)?;
-        args.scan_each(scratch, |name, path, scanned| {
+        args.scan_each(&inputs, scratch, |input, scanned| {
             ensure!(
                 args.rows || matches!(scanned, Scanned::Table(_)),
                 "it is no table, and another file is; add --rows to join their rows"
             );
-            rows.add(name, path, scanned, Choice(&args.columns))
+            rows.add(input, scanned, Choice(&args.columns))
         })?;
-        rows.check()?;
+        rows.check(args.order)?;
         open()?.run(|sink| rows.write(sink))?
     } else {
         let mut records = Records::default();
-        args.scan_each(scratch, |name, path, scanned| {
-            ensure!(name.is_none(), "NAME=FILE needs --rows");
-            records.add(path, scanned)
+        args.scan_each(&inputs, scratch, |input, scanned| {
+            ensure!(input.field.is_none(), "NAME=FILE needs --rows");
+            records.add(&input.path, scanned)
         })?;
         ensure!(
             matches!(args.key_source(), KeySource::Numbers),
@@ -115,12 +108,5 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
         );
         open()?.run(|sink| records.write(sink))?
     };
-    let replacing = match replaced {
-        0 => String::new(),
-        count => format!(", replacing {count}"),
-    };
-    let (written, store) = (counted(written, "record"), args.store.display());
-    Ok(print(&format!(
-        "imported {written} into {store}{replacing}\n"
-    ))?)
+    Ok(print_line(&summary)?)
 }

@@ -4,19 +4,22 @@ use std::path::Path;
 use std::sync::Once;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use firebox_store::DEFAULT_FIELD;
+use firebox_store::{DEFAULT_FIELD, MAX_RECORD_BYTES};
 
 use super::sink::check_limits;
-use crate::store::formats::column::{Reader, check_key_type, for_each_key};
+use crate::store::formats::column::{KeyReader, Reader, evidence_of};
+use crate::store::formats::evidence::Evidence;
 use crate::store::formats::pandas::is_unnamed_index;
-use crate::store::formats::rows::{Cells, Choice, Chunks, Layout, rows_per_chunk};
+use crate::store::formats::rows::{
+    CHUNK_BYTES, Cells, Choice, Chunks, Layout, row_cost, rows_per_chunk,
+};
 use crate::store::formats::table::Table;
 use crate::store::formats::tensor::Tensor;
 use crate::store::keys::KeyList;
 
 pub struct Part<'a> {
     pub path: &'a Path,
-    pub layouts: Vec<Layout>,
+    pub fields: Vec<Evidence>,
     pub rows: u64,
     source: Source,
 }
@@ -29,7 +32,7 @@ enum Source {
     /// With each field's position among the table's columns.
     Table {
         table: Table,
-        columns: Vec<(usize, Reader)>,
+        columns: Vec<usize>,
     },
 }
 
@@ -46,7 +49,7 @@ impl<'a> Part<'a> {
     pub fn of_tensors(path: &'a Path, mut tensors: Vec<Tensor>, scratch: &Path) -> Result<Self> {
         tensors.sort_by(|a, b| a.name.cmp(&b.name));
         let first = tensors.first().context("it holds no tensor")?;
-        let (rows, mut layouts) = (first.rows(), Vec::new());
+        let (rows, mut fields) = (first.rows(), Vec::new());
         for tensor in &tensors {
             let name = &tensor.name;
             let (&found, shape) = tensor.shape.split_first().with_context(|| {
@@ -57,17 +60,17 @@ impl<'a> Part<'a> {
                 "`{}` has {rows} rows and `{name}` has {found}, but --rows needs as many in each; choose some with --columns",
                 first.name
             );
-            layouts.push(Layout::fixed(name, tensor.dtype, shape));
+            fields.push(Evidence::new(Layout::fixed(name, tensor.dtype, shape)));
         }
         let row_len = tensors.iter().map(Tensor::row_len).sum();
-        check_layouts(&layouts, row_len as u64)?;
+        check_layouts(&fields, row_len as u64)?;
         let step = rows_per_chunk(row_len, tensors.len());
         for tensor in &mut tensors {
             tensor.prepare(step, scratch)?;
         }
         Ok(Self {
             path,
-            layouts,
+            fields,
             rows: rows as u64,
             source: Source::Tensors { tensors, step },
         })
@@ -80,28 +83,46 @@ impl<'a> Part<'a> {
         choice: Choice,
         keys: Option<(&str, &mut KeyList)>,
     ) -> Result<Self> {
-        let columns = plan_columns(path, &table, choice, keys.as_ref().map(|(name, _)| *name))?;
-        let layouts = Vec::from_iter(columns.iter().map(|(_, reader)| reader.layout.clone()));
-        check_layouts(&layouts, 0)?;
-        let mut rows = 0;
-        for chunk in table_chunks(&table, &columns)? {
-            rows += chunk?[0].rows() as u64;
+        let key = keys.as_ref().map(|(name, _)| *name);
+        let (columns, mut fields): (Vec<_>, Vec<_>) =
+            plan_columns(path, &table, choice, key)?.into_iter().unzip();
+        check_layouts(&fields, 0)?;
+        table.check_memory(&columns)?;
+        let (mut rows, mut readers) = (table.read(&columns)?, readers(&table, &fields));
+        let (mut row, mut data) = (0, Vec::new());
+        while let Some(values) = rows.next()? {
+            for ((field, reader), value) in fields.iter_mut().zip(&mut readers).zip(values) {
+                let read = reader.read(value, row, &mut data);
+                read.with_context(|| format!("column `{}`", field.layout.name))?;
+                field.see(&reader.lens);
+            }
+            if data.len() as u64 > MAX_RECORD_BYTES {
+                check_layouts(&fields, data.len() as u64).with_context(|| format!("row {row}"))?;
+            }
+            data.clear();
+            row += 1;
         }
+        drop((rows, data));
         if let Some((name, list)) = keys {
-            read_keys(&table, name, rows, list)?;
+            read_keys(&table, name, list).with_context(|| format!("key column `{name}`"))?;
         }
         Ok(Self {
             path,
-            layouts,
-            rows,
+            fields,
+            rows: table.rows,
             source: Source::Table { table, columns },
         })
+    }
+
+    /// Whether its rows were dealt out to folders, and so have lost their order.
+    pub fn is_partitioned(&self) -> bool {
+        matches!(&self.source, Source::Table { table, .. } if table.is_partitioned())
     }
 
     pub fn chunks(&self) -> Result<Chunks<'_>> {
         let rows = self.rows as usize;
         match &self.source {
-            Source::Table { table, columns } => table_chunks(table, columns),
+            Source::Table { table, columns } => table_chunks(table, columns, &self.fields),
             &Source::Tensors { ref tensors, step } => {
                 Ok(Box::new((0..rows).step_by(step).map(move |start| {
                     let chunk = start..rows.min(start + step);
@@ -119,11 +140,9 @@ impl<'a> Part<'a> {
     }
 }
 
-pub fn check_layouts<'a>(layouts: impl IntoIterator<Item = &'a Layout>, bytes: u64) -> Result<()> {
-    let fields = layouts
-        .into_iter()
-        .map(|layout| (layout.name.as_str(), layout.dims.len()));
-    check_limits(fields, bytes)
+pub fn check_layouts<'a>(fields: impl IntoIterator<Item = &'a Evidence>, bytes: u64) -> Result<()> {
+    let layouts = fields.into_iter().map(|field| &field.layout);
+    check_limits(layouts.map(|it| (it.name.as_str(), it.dims.len())), bytes)
 }
 
 fn plan_columns(
@@ -131,11 +150,11 @@ fn plan_columns(
     table: &Table,
     choice: Choice,
     key: Option<&str>,
-) -> Result<Vec<(usize, Reader)>> {
+) -> Result<Vec<(usize, Evidence)>> {
     let schema = &table.schema;
     choice.check(schema.fields().iter().map(|column| column.name().as_str()))?;
     Choice(&Vec::from_iter(key.map(str::to_owned))).check(table.names())?;
-    if let Some(index) = &table.range_index
+    if let Some(index) = &table.pandas.range_index
         && !index.is_default()
         && key != Some(index.name())
     {
@@ -149,12 +168,12 @@ fn plan_columns(
                 schema.index_of(name)? == position,
                 "two columns are named `{name}`"
             );
-            check_key_type(column)?;
+            KeyReader::new(column)?;
         } else if is_unnamed_index(name) && choice.0.is_empty() {
             warn_of_index(path, name);
         } else if choice.takes(name) {
-            let reader = Reader::new(column).map_err(|cause| {
-                let as_keys = match key.is_none() && check_key_type(column).is_ok() {
+            let field = evidence_of(column).map_err(|cause| {
+                let as_keys = match key.is_none() && KeyReader::new(column).is_ok() {
                     true => format!("take it for the keys with --key-column {name}, or "),
                     false => String::new(),
                 };
@@ -162,7 +181,7 @@ fn plan_columns(
                     "column `{name}`: {cause:#}; {as_keys}choose the other columns with --columns"
                 )
             });
-            columns.push((position, reader?));
+            columns.push((position, field?));
         }
     }
     ensure!(!columns.is_empty(), "it has no column to make a field of");
@@ -178,33 +197,58 @@ fn warn_of_index(path: &Path, name: &str) {
     });
 }
 
-fn read_keys(table: &Table, name: &str, rows: u64, list: &mut KeyList) -> Result<()> {
-    if let Some(index) = table
-        .range_index
-        .as_ref()
-        .filter(|index| index.name() == name)
-    {
-        return index
-            .values(rows)?
-            .try_for_each(|key| list.push(key.to_string().as_bytes()));
+fn read_keys(table: &Table, name: &str, list: &mut KeyList) -> Result<()> {
+    let index = table.pandas.range_index.as_ref();
+    if let Some(index) = index.filter(|index| index.name() == name) {
+        let mut keys = index.values(table.rows)?;
+        return keys.try_for_each(|key| list.push(key.to_string().as_bytes()));
     }
-    let before = list.len();
-    for batch in table.batches(&[table.schema.index_of(name)?])? {
-        for_each_key(batch?.column(0), list.len() - before, |key| list.push(key))
-            .with_context(|| format!("key column `{name}`"))?;
+    let column = table.schema.index_of(name)?;
+    let reader = KeyReader::new(table.schema.field(column))?;
+    table.check_memory(&[column])?;
+    let (mut rows, mut row) = (table.read(&[column])?, 0_u64);
+    while let Some(values) = rows.next()? {
+        for (array, at) in values {
+            let key = reader.key(array, at)?;
+            let key = key.with_context(|| format!("row {row} is null"))?;
+            list.push(&key).with_context(|| format!("row {row}"))?;
+        }
+        row += 1;
     }
     Ok(())
 }
 
-fn table_chunks<'a>(table: &'a Table, columns: &'a [(usize, Reader)]) -> Result<Chunks<'a>> {
-    let positions = Vec::from_iter(columns.iter().map(|(position, _)| *position));
-    let mut rows = 0;
-    Ok(Box::new(table.batches(&positions)?.map(move |batch| {
-        let (batch, first) = (batch?, rows);
-        rows += batch.num_rows() as u64;
-        let arrays = columns.iter().zip(batch.columns());
-        arrays
-            .map(|((_, reader), array)| reader.cells(array, first))
-            .collect()
-    })))
+fn readers(table: &Table, fields: &[Evidence]) -> Vec<Reader> {
+    let layouts = fields.iter().map(|field| &field.layout);
+    let reader = |it: &Layout| Reader::new(it.dtype, table.pandas.saves_nan_as_null(&it.name));
+    layouts.map(reader).collect()
+}
+
+/// A chunk ends by the bytes that it holds, which the size of the file's batches does not tell.
+fn table_chunks<'a>(
+    table: &Table,
+    columns: &[usize],
+    fields: &'a [Evidence],
+) -> Result<Chunks<'a>> {
+    let (mut rows, mut readers, mut row) = (table.read(columns)?, readers(table, fields), 0);
+    let mut next = move || {
+        let mut chunk = Vec::from_iter(fields.iter().map(|_| Cells::default()));
+        let mut cost = 0;
+        while cost < CHUNK_BYTES
+            && let Some(values) = rows.next()?
+        {
+            for (column, value) in values.enumerate() {
+                let (cells, reader) = (&mut chunk[column], &mut readers[column]);
+                let start = cells.data.len();
+                reader.read(value, row, &mut cells.data)?;
+                cells.shapes.extend(fields[column].shape(&reader.lens));
+                cells.end_row();
+                cost += cells.data.len() - start;
+            }
+            cost += row_cost(0, fields.len());
+            row += 1;
+        }
+        Ok((cost > 0).then_some(chunk))
+    };
+    Ok(Box::new(std::iter::from_fn(move || next().transpose())))
 }

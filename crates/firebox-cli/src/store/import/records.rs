@@ -55,7 +55,7 @@ impl<'a> Records<'a> {
             if let Some(first) = self.sources.insert(record.key.clone(), path) {
                 let (first, second) = (first.display(), path.display());
                 bail!(
-                    "{first} and {second} both give record `{key}`; import them one at a time if the last should win"
+                    "{first} and {second} both give record `{key}`; import the last with --replace if it should win"
                 );
             }
             self.records.push(record);
@@ -64,11 +64,11 @@ impl<'a> Records<'a> {
     }
 
     pub fn write(&self, sink: &mut Sink) -> Result<()> {
-        if sink.appends {
-            sink.count_present(&Vec::from_iter(
-                self.records.iter().map(|record| &record.key),
-            ))?;
-        }
+        let keys = Vec::from_iter(self.records.iter().map(|record| &record.key));
+        sink.check(&keys, |at| {
+            let fields = self.records[at].fields.iter();
+            fields.map(|(name, _)| name.as_str()).collect()
+        })?;
         let bar = progress_bar(
             "importing",
             self.records.iter().map(cost).sum::<usize>() as u64,

@@ -1,20 +1,26 @@
 //! Rows as records. Files of one series follow one another, and series stand side by side.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use firebox_store::display_key;
 
+use super::inputs::{Input, Order};
 use super::part::{Part, check_layouts};
 use super::scan::Scanned;
 use super::series::Series;
 use super::sink::Sink;
+use crate::store::formats::evidence::{Evidence, Lengths};
 use crate::store::formats::rows::Choice;
 use crate::store::formats::table::KEY_COLUMN;
 use crate::store::formats::tensor::temporary_file;
-use crate::store::keys::{self, KeyList};
+use crate::store::keys::{self, KeyList, batches};
 use crate::terminal::{counted, progress_bar};
+
+/// A header alone can claim any number of rows that take no room.
+const MAX_EMPTY_ROWS: u64 = 1 << 20;
 
 /// Where the rows' keys come from.
 #[derive(Clone, Copy)]
@@ -46,15 +52,14 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Adds a file, which is the field `name` if it has one.
-    pub fn add(
-        &mut self,
-        name: Option<&'a str>,
-        path: &'a Path,
-        scanned: Scanned,
-        choice: Choice,
-    ) -> Result<()> {
-        let position = self.series.iter().position(|series| series.name == name);
+    pub fn add(&mut self, input: &'a Input<'a>, scanned: Scanned, choice: Choice) -> Result<()> {
+        let (name, path) = (input.field, input.path.as_path());
+        let known = self.series.iter().position(|series| series.name == name);
+        let position = known.unwrap_or_else(|| {
+            self.series.push(Series::new(name));
+            self.series.len() - 1
+        });
+        let series = &mut self.series[position];
         let mut part = match scanned {
             Scanned::Npy(tensor) => Part::of_npy(path, tensor, self.scratch)?,
             Scanned::Named(tensors, _) => Part::of_tensors(path, tensors, self.scratch)?,
@@ -63,8 +68,12 @@ impl<'a> Rows<'a> {
                     name.is_none(),
                     "it is a table, whose columns have names of their own"
                 );
+                // Its writer had nothing to tell the columns' types from.
+                if table.rows == 0 {
+                    return Ok(());
+                }
                 if matches!(self.source, KeySource::Numbers)
-                    && position.is_none()
+                    && series.parts.is_empty()
                     && table.names().any(|name| name == KEY_COLUMN)
                 {
                     self.source = KeySource::Column(KEY_COLUMN);
@@ -77,46 +86,65 @@ impl<'a> Rows<'a> {
             }
         };
         if let Some(name) = name {
-            let count = part.layouts.len();
+            let count = part.fields.len();
             ensure!(
                 count == 1,
                 "it holds {count} tensors, and only one can be the field `{name}`"
             );
-            name.clone_into(&mut part.layouts[0].name);
+            name.clone_into(&mut part.fields[0].layout.name);
         }
-        match position {
-            Some(position) => self.series[position].push(part)?,
-            None => self.series.push(Series {
-                name,
-                parts: vec![part],
-            }),
+        series.push(part)
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &Evidence> {
+        self.series.iter().flat_map(|series| &series.fields)
+    }
+
+    /// Refuses an order of rows that is an accident, where it decides what belongs together.
+    fn check_order(&self) -> Result<()> {
+        let is_paired = self.series.len() > 1 || matches!(self.source, KeySource::File(_));
+        let mut parts = self.series.iter().flat_map(|series| &series.parts);
+        if let Some(part) = parts.find(|part| is_paired && part.is_partitioned()) {
+            bail!(
+                "{} is part of a partitioned table, whose rows have lost their order; \
+                 key them by a column, or add --order given if the other files follow the folders",
+                part.path.display()
+            );
+        }
+        if is_paired || matches!(self.source, KeySource::Numbers) {
+            self.series.iter().try_for_each(Series::check_order)?;
         }
         Ok(())
     }
 
     /// Checks that the series and the keys make one table.
-    pub fn check(&mut self) -> Result<()> {
-        check_layouts(self.series.iter().flat_map(Series::layouts), 0)?;
+    pub fn check(&mut self, order: Option<Order>) -> Result<()> {
+        check_layouts(self.fields(), 0)?;
+        if order != Some(Order::Given) {
+            self.check_order()?;
+        }
         let first = self.series.first().context("no file was given")?;
         let rows = counted(first.rows(), "row");
         for series in &self.series {
             ensure!(
                 series.rows() == first.rows(),
                 "`{}` has {rows} and `{}` has {}, but the fields of a record need as many each",
-                first.layouts()[0].name,
-                series.layouts()[0].name,
+                first.label(),
+                series.label(),
                 series.rows()
             );
-            if self.series.len() > 1 || !matches!(self.source, KeySource::Column(_)) {
-                series.warn_if_sorted_as_text();
-            }
         }
         let is_whole = self.keys.len() == first.rows();
         let keys = counted(self.keys.len(), "key");
         match self.source {
             KeySource::Numbers => {
-                let beside = keys::file::beside(first.parts[0].path);
-                if beside.is_file() {
+                let is_empty = |field: &Evidence| field.lengths.contains(&Lengths::All(0));
+                ensure!(
+                    first.rows() <= MAX_EMPTY_ROWS || !self.fields().all(is_empty),
+                    "{rows} without a key or an element are past the limit of {MAX_EMPTY_ROWS}"
+                );
+                let beside = first.parts.first().map(|it| keys::file::beside(it.path));
+                if let Some(beside) = beside.filter(|beside| beside.is_file()) {
                     log::warn!(
                         "rows are keyed by their numbers; --keys {} would name them",
                         beside.display()
@@ -156,19 +184,39 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Each row's key: its number, or what the list has.
+    fn keys<'k>(
+        source: KeySource,
+        list: &'k mut KeyList,
+        numbers: Range<u128>,
+    ) -> Result<Box<dyn Iterator<Item = io::Result<Vec<u8>>> + 'k>> {
+        Ok(match source {
+            KeySource::Numbers => Box::new(numbers.map(|row| Ok(row.to_string().into()))),
+            _ => Box::new(list.keys()?),
+        })
+    }
+
     pub fn write(&mut self, sink: &mut Sink) -> Result<()> {
-        if sink.appends {
-            for keys in self.keys.batches()? {
-                sink.count_present(&keys?)?;
-            }
-        }
-        let mut keys: Box<dyn Iterator<Item = io::Result<Vec<u8>>>> = match self.source {
-            KeySource::Numbers => {
-                Box::new((sink.first_number()?..).map(|row| Ok(row.to_string().into())))
-            }
-            _ => Box::new(self.keys.keys()?),
-        };
         let mut left = self.series[0].rows();
+        if left == 0 {
+            return Ok(());
+        }
+        let stored = match self.fields().all(Evidence::is_complete) {
+            true => Vec::new(),
+            false => sink.stored_fields()?,
+        };
+        self.series.iter_mut().for_each(|it| it.complete(&stored));
+        let numbers = match self.source {
+            KeySource::Numbers => sink.numbers(left)?,
+            _ => 0..0,
+        };
+        let fields = self.series.iter().flat_map(|series| &series.fields);
+        let names = Vec::from_iter(fields.map(|field| field.layout.name.as_str()));
+        for keys in batches(Self::keys(self.source, &mut self.keys, numbers.clone())?) {
+            sink.check(&keys?, |_| names.clone())?;
+        }
+
+        let mut keys = Self::keys(self.source, &mut self.keys, numbers)?;
         let bar = progress_bar("importing", left);
         let mut cursors = Vec::from_iter(self.series.iter().map(Series::cursor));
         while left > 0 {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
+use super::inputs::Input;
 use crate::store::formats::mapping::Mapping;
 use crate::store::formats::rows::Choice;
 use crate::store::formats::table::{Kind, Table};
@@ -29,7 +30,6 @@ enum Format {
 
 fn open(path: &Path) -> Result<(File, Format)> {
     let metadata = fs::metadata(path)?;
-    ensure!(!metadata.is_dir(), "it is a folder; name the files in it");
     ensure!(metadata.is_file(), "it is not a regular file");
     let mut file = File::open(path)?;
     let mut start = Vec::new();
@@ -72,8 +72,15 @@ pub fn is_table(path: &Path) -> bool {
 }
 
 /// Temporary files go to `scratch`.
-pub fn scan(path: &Path, choice: Choice, scratch: &Path) -> Result<Scanned> {
-    let (file, format) = open(path)?;
+pub fn scan(input: &Input, choice: Choice, scratch: &Path) -> Result<Scanned> {
+    const ADVICE: &str = "only a folder of tables is imported whole; name the files in it";
+    let path = &input.path;
+    let (file, format) = match open(path) {
+        Ok(table @ (_, Format::Table(_))) => table,
+        Ok(_) if input.depth > 0 => bail!("it is no table, and {ADVICE}"),
+        Err(error) if input.depth > 0 => bail!("{error:#}; {ADVICE}"),
+        other => other?,
+    };
     let unmapped = |tensors| Scanned::Named(tensors, Mapping::default());
     Ok(match format {
         Format::Npy => {
@@ -89,7 +96,13 @@ pub fn scan(path: &Path, choice: Choice, scratch: &Path) -> Result<Scanned> {
             Scanned::Named(tensors, mapping)
         }
         Format::ShardIndex => unmapped(shards::scan(path, file, choice, scan_shard)?),
-        Format::Table(kind) => Scanned::Table(Table::new(path, file, kind)?),
+        Format::Table(kind) => {
+            let mut table = Table::new(path, file, kind)?;
+            for partition in &input.partitions {
+                table.add_partition(partition)?;
+            }
+            Scanned::Table(table)
+        }
     })
 }
 

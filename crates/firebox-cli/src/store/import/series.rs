@@ -1,43 +1,75 @@
 //! Files whose rows follow one another.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use firebox_store::Field;
 
+use super::inputs::is_sorted_as_text;
 use super::part::Part;
-use crate::store::formats::rows::{Cells, Chunks, Layout};
+use crate::store::formats::evidence::Evidence;
+use crate::store::formats::rows::{Cells, Chunks};
 
-/// The files without a field's name before them, or those with one name. It has a part at least.
+/// The files without a field's name before them, or those with one name.
 pub struct Series<'a> {
     pub name: Option<&'a str>,
+    /// Those that have rows.
     pub parts: Vec<Part<'a>>,
+    /// What all of them show.
+    pub fields: Vec<Evidence>,
 }
 
 impl<'a> Series<'a> {
-    pub fn layouts(&self) -> &[Layout] {
-        &self.parts[0].layouts
+    pub fn new(name: Option<&'a str>) -> Self {
+        Self {
+            name,
+            parts: Vec::new(),
+            fields: Vec::new(),
+        }
+    }
+
+    /// The name of one of its fields.
+    pub fn label(&self) -> &str {
+        let first = self.fields.first().map(|field| &*field.layout.name);
+        first.or(self.name).unwrap_or("the file without a name")
     }
 
     pub fn rows(&self) -> u64 {
-        self.parts.iter().map(|part| part.rows).sum()
+        let each = self.parts.iter().map(|part| part.rows);
+        each.fold(0, u64::saturating_add)
     }
 
     pub fn push(&mut self, part: Part<'a>) -> Result<()> {
-        let (first, this) = (self.layouts(), &part.layouts);
-        let agrees = |layout: &Layout| first.iter().any(|other| other.agrees_with(layout));
-        let shown =
-            |layouts: &[Layout]| Vec::from_iter(layouts.iter().map(Layout::to_string)).join(", ");
+        if part.rows == 0 {
+            return Ok(());
+        }
+        if self.parts.is_empty() {
+            self.fields.clone_from(&part.fields);
+        }
+        let (known, this) = (&self.fields, &part.fields);
+        let agrees = |field: &Evidence| known.iter().any(|other| other.agrees_with(field));
+        let shown = |fields: &[Evidence]| {
+            Vec::from_iter(fields.iter().map(|field| field.layout.to_string())).join(", ")
+        };
         ensure!(
-            first.len() == this.len() && this.iter().all(agrees),
+            known.len() == this.len() && this.iter().all(agrees),
             "its rows are ({}) and those of {} are ({}), but --rows puts files one after another; \
              to make each a field, name them, as in `emb=a.npy label=b.npy`",
             shown(this),
             self.parts[0].path.display(),
-            shown(first)
+            shown(known)
         );
+        self.fields
+            .iter_mut()
+            .for_each(|field| field.learn_from(this));
         self.parts.push(part);
         Ok(())
+    }
+
+    /// Tells each part what the others show and, where they do not, what a stored record does.
+    pub fn complete(&mut self, stored: &[Evidence]) {
+        let open = self.fields.iter_mut().filter(|field| !field.is_complete());
+        open.for_each(|field| field.learn_from(stored));
+        let fields = self.parts.iter_mut().flat_map(|part| &mut part.fields);
+        fields.for_each(|field| field.learn_from(&self.fields));
     }
 
     /// Names a row of the series by its file.
@@ -50,20 +82,21 @@ impl<'a> Series<'a> {
         format!("row {row} of {}", parts[0].path.display())
     }
 
-    pub fn warn_if_sorted_as_text(&self) {
-        let mut pairs = self
-            .parts
-            .windows(2)
-            .map(|pair| (pair[0].path, pair[1].path));
-        if let Some((first, second)) = pairs.find(|(a, b)| is_sorted_as_text(a, b)) {
-            let (first, second) = (first.display(), second.display());
-            log::warn!(
-                "{first} comes before {second}, as a shell sorts them, and their rows are taken in that order; \
-                 `ls -v` lists files by their numbers"
+    /// Refuses an order of files that a shell has made of their numbers.
+    pub fn check_order(&self) -> Result<()> {
+        for [a, b] in self.parts.array_windows() {
+            ensure!(
+                !is_sorted_as_text(a.path, b.path),
+                "{} comes before {}, as a shell sorts them, and the order decides which row gets which key; \
+                 list the files in their order, or add --order numeric or --order given",
+                a.path.display(),
+                b.path.display()
             );
         }
+        Ok(())
     }
 
+    /// It must have a row.
     pub fn cursor(&self) -> Cursor<'_> {
         Cursor {
             parts: self.parts.iter(),
@@ -73,19 +106,6 @@ impl<'a> Series<'a> {
             row: 0,
         }
     }
-}
-
-/// Whether the names first differ in a number, which is in order as text and not as a number.
-fn is_sorted_as_text(a: &Path, b: &Path) -> bool {
-    let [a, b] = [a, b].map(|path| path.as_os_str().as_encoded_bytes());
-    let runs = |name| <[u8]>::chunk_by(name, |a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let number = |run| str::from_utf8(run).ok()?.parse::<u128>().ok();
-    let differing = runs(a).zip(runs(b)).find(|(a, b)| a != b);
-    differing.is_some_and(|(a, b)| {
-        // A shell that ignores punctuation puts `10.npy` even before `1.npy`.
-        let (number_a, number_b) = (number(a), number(b));
-        number_b.is_some() && number_a > number_b && (a < b || a.starts_with(b))
-    })
 }
 
 /// A place in a series, with one chunk in memory.
@@ -117,8 +137,8 @@ impl Cursor<'_> {
 
     /// The fields of one of the rows that are ready.
     pub fn fields(&self, ahead: usize) -> impl Iterator<Item = Field<'_>> {
-        let columns = self.cells.iter().zip(&self.part.layouts);
-        columns.map(move |(cells, layout)| cells.field(layout, self.row + ahead))
+        let columns = self.cells.iter().zip(&self.part.fields);
+        columns.map(move |(cells, field)| cells.field(&field.layout, self.row + ahead))
     }
 
     pub fn advance(&mut self, rows: usize) {

@@ -60,15 +60,6 @@ impl KeyList {
         }))
     }
 
-    /// The keys, some thousands at a time.
-    pub fn batches(&mut self) -> io::Result<impl Iterator<Item = io::Result<Vec<Vec<u8>>>>> {
-        let mut keys = self.keys()?.peekable();
-        Ok(std::iter::from_fn(move || {
-            keys.peek()?;
-            Some(keys.by_ref().take(16_384).collect())
-        }))
-    }
-
     /// One of the keys that stand twice, if any does.
     pub fn repeat(&mut self) -> io::Result<Option<Repeat>> {
         self.hashes.sort_unstable();
@@ -91,4 +82,15 @@ impl KeyList {
         }
         Ok(None)
     }
+}
+
+/// The keys, some thousands at a time.
+pub fn batches(
+    keys: impl Iterator<Item = io::Result<Vec<u8>>>,
+) -> impl Iterator<Item = io::Result<Vec<Vec<u8>>>> {
+    let mut keys = keys.peekable();
+    std::iter::from_fn(move || {
+        keys.peek()?;
+        Some(keys.by_ref().take(16_384).collect())
+    })
 }

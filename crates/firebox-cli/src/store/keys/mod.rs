@@ -3,4 +3,4 @@
 pub mod file;
 mod list;
 
-pub use list::KeyList;
+pub use list::{KeyList, batches};

@@ -1,167 +1,187 @@
-//! Columns as tensors and as keys.
+//! A column's values as tensors.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, GenericListArray, OffsetSizeTrait, downcast_integer_array, downcast_primitive_array,
+    Array, GenericListArray, OffsetSizeTrait, downcast_dictionary_array, downcast_primitive_array,
 };
 use arrow_buffer::ToByteSlice;
-use arrow_schema::{DataType, Field};
+use arrow_schema::DataType;
 use firebox_store::DType;
-use serde::Deserialize;
 
-use super::types::{Marker, SHARED, stand_in};
-use crate::store::formats::mapping::{METADATA_KEY, dtype_named, parse_metadata};
-use crate::store::formats::rows::{Cells, Dim, Layout};
+use crate::store::formats::mapping::METADATA_KEY;
 
-/// A column that can be a field.
+/// Reads the rows of one column.
 pub struct Reader {
-    pub layout: Layout,
+    dtype: DType,
+    /// Whether a null among floats stands for NaN.
+    null_is_nan: bool,
+    /// The length of the last row's lists at each depth, down to the first that is empty.
+    pub lens: Vec<usize>,
 }
 
 impl Reader {
-    pub fn new(column: &Field) -> Result<Self> {
-        let mut layout = layout_of(column)?;
-        if column.extension_type_name() == Some("arrow.fixed_shape_tensor") {
-            layout.dims = tensor_dims(column, &layout.dims)?;
+    pub fn new(dtype: DType, null_is_nan: bool) -> Self {
+        Self {
+            dtype,
+            null_is_nan,
+            lens: Vec::new(),
         }
-        if let Some(text) = column.metadata().get(METADATA_KEY) {
-            restore_dtype(&mut layout, &parse_metadata(text)?);
-        }
-        Ok(Self { layout })
     }
 
-    /// The cells of `array`, which starts at row `first` of its file.
-    pub fn cells(&self, array: &dyn Array, first: u64) -> Result<Cells> {
-        let (mut cells, mut lens) = (Cells::default(), Vec::new());
-        let read = for_each_value(array, first, |values, at| {
-            let start = cells.data.len();
-            lens.clear();
-            append(values, at..at + 1, &mut lens, &mut cells.data)?;
-            if self.layout.dtype == DType::BF16 {
-                narrow_to_bf16(&mut cells.data, start)?;
+    /// Adds the elements at a position, which is the file's `row`, to `data`.
+    pub fn read(
+        &mut self,
+        (array, at): (&dyn Array, usize),
+        row: u64,
+        data: &mut Vec<u8>,
+    ) -> Result<()> {
+        ensure!(
+            look_up(array, at).is_some() || self.nan(array).is_some(),
+            "row {row} is null"
+        );
+        let start = data.len();
+        self.lens.clear();
+        let mut read = self.append(array, at..at + 1, data);
+        if read.is_ok() && self.dtype == DType::BF16 {
+            read = narrow_to_bf16(data, start);
+        }
+        read.with_context(|| format!("row {row}"))
+    }
+
+    /// What a null in `array` is read as, if anything.
+    fn nan(&self, array: &dyn Array) -> Option<&'static [u8]> {
+        const NANS: (&[u8], &[u8], &[u8]) = (
+            &0x7e00_u16.to_le_bytes(),
+            &f32::NAN.to_le_bytes(),
+            &f64::NAN.to_le_bytes(),
+        );
+        match array.data_type() {
+            _ if !self.null_is_nan => None,
+            DataType::Float16 => Some(NANS.0),
+            DataType::Float32 => Some(NANS.1),
+            DataType::Float64 => Some(NANS.2),
+            _ => None,
+        }
+    }
+
+    fn append(&mut self, array: &dyn Array, range: Range<usize>, data: &mut Vec<u8>) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
+        if nulls.is_some_and(|nulls| nulls.slice(range.start, range.len()).null_count() > 0) {
+            let nan = self.nan(array).context(HOLDS_NULL)?;
+            return range
+                .into_iter()
+                .try_for_each(|at| match array.is_null(at) {
+                    true => extend(data, nan),
+                    false => self.append(array, at..at + 1, data),
+                });
+        }
+        match array.data_type() {
+            DataType::Null => bail!(HOLDS_NULL),
+            DataType::Dictionary(..) => self.append_entries(array, range, data),
+            DataType::List(_) => self.append_lists(array.as_list::<i32>(), range, data),
+            DataType::LargeList(_) => self.append_lists(array.as_list::<i64>(), range, data),
+            &DataType::FixedSizeList(_, len) => {
+                let (len, values) = (len as usize, array.as_fixed_size_list().values());
+                self.lens.push(len);
+                self.append(values, range.start * len..range.end * len, data)
             }
-            let dims = self.layout.dims.iter().enumerate();
-            cells.shapes.extend(dims.map(|(depth, dim)| match dim {
-                Dim::Fixed(len) => *len,
-                Dim::Varying => lens[depth],
-            }));
-            cells.end_row();
-            Ok(())
-        });
-        read.with_context(|| format!("column `{}`", self.layout.name))?;
-        Ok(cells)
+            DataType::Boolean => {
+                let flags = array.as_boolean();
+                reserve(data, range.len())?;
+                data.extend(range.map(|at| u8::from(flags.value(at))));
+                Ok(())
+            }
+            _ => downcast_primitive_array!(
+                array => extend(data, array.values()[range].to_byte_slice()),
+                other => {
+                    let bytes = bytes_at(array, range.start);
+                    let bytes = bytes.with_context(|| format!("it holds {other}"))?;
+                    self.lens.push(bytes.len());
+                    extend(data, bytes)
+                }
+            ),
+        }
+    }
+
+    fn append_lists<O: OffsetSizeTrait>(
+        &mut self,
+        lists: &GenericListArray<O>,
+        range: Range<usize>,
+        data: &mut Vec<u8>,
+    ) -> Result<()> {
+        let offset = |at: usize| lists.value_offsets()[at].as_usize();
+        let mut each = range.clone().map(|at| offset(at + 1) - offset(at));
+        let len = each.next().unwrap_or(0);
+        if let Some(other) = each.find(|&other| other != len) {
+            bail!("it holds lists of {len} and of {other} elements, which make no tensor");
+        }
+        self.lens.push(len);
+        self.append(lists.values(), offset(range.start)..offset(range.end), data)
+    }
+
+    fn append_entries(
+        &mut self,
+        dictionary: &dyn Array,
+        range: Range<usize>,
+        data: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (depth, first) = (self.lens.len(), range.start);
+        for at in range {
+            let (values, entry) = look_up(dictionary, at).context(HOLDS_NULL)?;
+            let before = self.lens.split_off(depth);
+            self.append(values, entry..entry + 1, data)?;
+            ensure!(
+                at == first || before == self.lens[depth..],
+                "it holds lists of different lengths, which make no tensor"
+            );
+        }
+        Ok(())
     }
 }
 
-fn without_dictionary(data_type: &DataType) -> &DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => values,
-        plain => plain,
-    }
+const HOLDS_NULL: &str = "it holds a null";
+
+fn reserve(data: &mut Vec<u8>, len: usize) -> Result<()> {
+    let reserved = data.try_reserve(len);
+    reserved
+        .with_context(|| format!("{len} more bytes are past the limit of this process's memory"))
 }
 
-fn layout_of(column: &Field) -> Result<Layout> {
-    let mut layout = Layout::fixed(column.name(), DType::U8, &[]);
-    let mut data_type = without_dictionary(column.data_type());
-    if data_type.is_binary() {
-        layout.dims.push(Dim::Varying);
-        return Ok(layout);
-    }
-    loop {
-        let (dim, inner) = match data_type {
-            DataType::FixedSizeList(inner, len) => (Dim::Fixed(usize::try_from(*len)?), inner),
-            DataType::List(inner) | DataType::LargeList(inner) => (Dim::Varying, inner),
-            _ => break,
-        };
-        layout.dims.push(dim);
-        data_type = inner.data_type();
-    }
-    match SHARED.iter().find(|(_, theirs)| theirs == data_type) {
-        Some(&(dtype, _)) => Ok(Layout { dtype, ..layout }),
-        None if data_type.is_string() => bail!("it holds text, which cannot be a tensor"),
-        None => bail!("it holds {data_type}, which cannot be a tensor"),
-    }
-}
-
-/// The dimensions of Arrow's own tensor type, which is stored as a flat list.
-fn tensor_dims(column: &Field, stored: &[Dim]) -> Result<Vec<Dim>> {
-    #[derive(Deserialize)]
-    struct Tensor {
-        shape: Vec<usize>,
-        permutation: Option<Vec<usize>>,
-    }
-    let text = column.extension_type_metadata().unwrap_or_default();
-    let Tensor { shape, permutation } =
-        serde_json::from_str(text).context("its tensor type is unreadable")?;
-    ensure!(
-        permutation.is_none_or(|order| order.is_sorted()),
-        "its tensors are not row-major; make the array contiguous before saving it"
-    );
-    ensure!(
-        DType::U8
-            .tensor_size(&shape)
-            .is_some_and(|len| stored == [Dim::Fixed(len)]),
-        "its tensors of shape {shape:?} are not stored as lists of that many elements"
-    );
-    Ok(shape.into_iter().map(Dim::Fixed).collect())
-}
-
-/// Undoes an export's stand-in, unless the column was given another type since.
-fn restore_dtype(layout: &mut Layout, marker: &Marker) {
-    if let Some(dtype) = dtype_named(&marker.dtype)
-        && let Some((exported, added)) = stand_in(dtype)
-        && exported == layout.dtype
-        && added.is_none_or(|len| {
-            layout
-                .dims
-                .pop_if(|last| *last == Dim::Fixed(len))
-                .is_some()
-        })
-    {
-        layout.dtype = dtype;
-    }
+fn extend(data: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+    reserve(data, bytes.len()).map(|()| data.extend_from_slice(bytes))
 }
 
 /// Keeps the upper half of each `f32` from `start` on.
 fn narrow_to_bf16(data: &mut Vec<u8>, start: usize) -> Result<()> {
-    for wide in data.split_off(start).chunks_exact(4) {
+    let count = (data.len() - start) / 4;
+    for index in 0..count {
+        let wide = start + 4 * index;
         ensure!(
-            wide[..2] == [0, 0],
+            data[wide..wide + 2] == [0, 0],
             "it holds a number that is no bf16, though the column's `{METADATA_KEY}` metadata says so"
         );
-        data.extend_from_slice(&wide[2..]);
+        data.copy_within(wide + 2..wide + 4, start + 2 * index);
     }
+    data.truncate(start + 2 * count);
     Ok(())
 }
 
-/// Visits each row as an array and a position in it, looking through a dictionary.
-fn for_each_value(
-    array: &dyn Array,
-    first: u64,
-    mut visit: impl FnMut(&dyn Array, usize) -> Result<()>,
-) -> Result<()> {
-    let (values, positions) = match array.as_any_dictionary_opt() {
-        // Without values, every row is null.
-        Some(dictionary) if !dictionary.values().is_empty() => {
-            (dictionary.values().as_ref(), dictionary.normalized_keys())
-        }
-        _ => (array, Vec::from_iter(0..array.len())),
-    };
-    for (index, at) in positions.into_iter().enumerate() {
-        let row = first + index as u64;
-        ensure!(
-            array.is_valid(index) && values.is_valid(at),
-            "row {row} is null"
-        );
-        visit(values, at).with_context(|| format!("row {row}"))?;
-    }
-    Ok(())
+/// Where the value at a position is, looking through a dictionary. `None` if it is null.
+pub fn look_up(array: &dyn Array, at: usize) -> Option<(&dyn Array, usize)> {
+    let (values, at) = downcast_dictionary_array!(
+        array => (array.values().as_ref(), array.key(at)?),
+        _ => (array, at)
+    );
+    (values.is_valid(at) && !values.data_type().is_null()).then_some((values, at))
 }
 
-fn bytes_at(array: &dyn Array, at: usize) -> Option<&[u8]> {
+pub fn bytes_at(array: &dyn Array, at: usize) -> Option<&[u8]> {
     Some(match array.data_type() {
         DataType::Utf8 => array.as_string::<i32>().value(at).as_bytes(),
         DataType::LargeUtf8 => array.as_string::<i64>().value(at).as_bytes(),
@@ -171,86 +191,5 @@ fn bytes_at(array: &dyn Array, at: usize) -> Option<&[u8]> {
         DataType::BinaryView => array.as_binary_view().value(at),
         DataType::FixedSizeBinary(_) => array.as_fixed_size_binary().value(at),
         _ => return None,
-    })
-}
-
-/// Adds the elements under `range` to `data`, and the length of the lists at each depth to `lens`.
-fn append(
-    array: &dyn Array,
-    range: Range<usize>,
-    lens: &mut Vec<usize>,
-    data: &mut Vec<u8>,
-) -> Result<()> {
-    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    ensure!(
-        nulls.is_none_or(|nulls| nulls.slice(range.start, range.len()).null_count() == 0),
-        "it holds a null"
-    );
-    match array.data_type() {
-        DataType::List(_) => return append_lists(array.as_list::<i32>(), range, lens, data),
-        DataType::LargeList(_) => return append_lists(array.as_list::<i64>(), range, lens, data),
-        &DataType::FixedSizeList(_, len) => {
-            let (len, values) = (len as usize, array.as_fixed_size_list().values());
-            lens.push(len);
-            return append(values, range.start * len..range.end * len, lens, data);
-        }
-        DataType::Boolean => {
-            let flags = array.as_boolean();
-            data.extend(range.map(|at| u8::from(flags.value(at))));
-        }
-        _ => downcast_primitive_array!(
-            array => data.extend_from_slice(array.values()[range].to_byte_slice()),
-            other => {
-                let bytes = bytes_at(array, range.start).with_context(|| format!("it holds {other}"))?;
-                lens.push(bytes.len());
-                data.extend_from_slice(bytes);
-            }
-        ),
-    }
-    Ok(())
-}
-
-fn append_lists<O: OffsetSizeTrait>(
-    lists: &GenericListArray<O>,
-    range: Range<usize>,
-    lens: &mut Vec<usize>,
-    data: &mut Vec<u8>,
-) -> Result<()> {
-    let offset = |at: usize| lists.value_offsets()[at].as_usize();
-    let mut each = range.clone().map(|at| offset(at + 1) - offset(at));
-    let len = each.next().unwrap_or(0);
-    if let Some(other) = each.find(|&other| other != len) {
-        bail!("it holds lists of {len} and of {other} elements, which make no tensor");
-    }
-    lens.push(len);
-    append(
-        lists.values(),
-        offset(range.start)..offset(range.end),
-        lens,
-        data,
-    )
-}
-
-pub fn check_key_type(column: &Field) -> Result<()> {
-    let data_type = without_dictionary(column.data_type());
-    ensure!(
-        data_type.is_string() || data_type.is_binary() || data_type.is_integer(),
-        "column `{}` holds {data_type}, and keys are text, bytes or integers",
-        column.name()
-    );
-    Ok(())
-}
-
-/// Visits the keys of `array`, which starts at row `first`. Integers are spelled in decimal.
-pub fn for_each_key(
-    array: &dyn Array,
-    first: u64,
-    mut visit: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    for_each_value(array, first, |values, at| {
-        downcast_integer_array!(
-            values => visit(values.value(at).to_string().as_bytes()),
-            other => visit(bytes_at(values, at).with_context(|| format!("it holds {other}"))?)
-        )
     })
 }

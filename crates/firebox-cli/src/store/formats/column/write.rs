@@ -69,7 +69,7 @@ impl Writer {
     }
 
     pub fn push(&mut self, field: &firebox_store::Field) -> Result<()> {
-        let mut lists = 1;
+        let mut lists = 1_usize;
         for (depth, (dim, lens)) in self.dims.iter().zip(&mut self.lens).enumerate() {
             let len = match *dim {
                 Dim::Fixed(len) => len,
@@ -79,11 +79,14 @@ impl Writer {
                         lists > 0 || len == 0,
                         "a list with nothing in it cannot keep the shape of {field:?}"
                     );
+                    lens.try_reserve(lists).with_context(|| {
+                        format!("there is no memory for the lists of {field:?}")
+                    })?;
                     lens.extend(iter::repeat_n(len, lists));
                     len
                 }
             };
-            lists *= len;
+            lists = lists.saturating_mul(len);
         }
         if self.dtype == DType::BF16 {
             for half in field.data().chunks_exact(2) {
