@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use firebox_store::{display_key, spell_key};
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyList, PyString};
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyInt, PyList, PyString};
 use pyo3::{IntoPyObjectExt, intern};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -49,7 +49,7 @@ impl Keys {
             self.push(text.to_str()?.as_bytes());
         } else if key.is_instance_of::<PyBytes>() || key.is_instance_of::<PyByteArray>() {
             self.push(&key.extract::<Cow<[u8]>>()?);
-        } else if key.is_instance_of::<PyBool>() {
+        } else if is_boolean(key)? {
             return Err(not_a_key(key)?);
         } else if let Ok(number) = key.extract() {
             self.push_integer(number);
@@ -57,6 +57,8 @@ impl Keys {
             self.push(large.str()?.to_str()?.as_bytes());
         } else if key.hasattr(intern!(py, "__fspath__"))? {
             self.push_object(&py.import("os")?.call_method1("fsencode", (key,))?)?;
+        } else if key.is_instance(&py.import("uuid")?.getattr("UUID")?)? {
+            self.push(key.str()?.to_str()?.as_bytes());
         } else {
             return Err(not_a_key(key)?);
         }
@@ -85,10 +87,41 @@ impl Keys {
     }
 }
 
+/// Whether it is Python's, NumPy's or PyTorch's boolean, which may all pass for 0 and 1.
+fn is_boolean(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    if value.is_instance_of::<PyInt>() {
+        return Ok(value.is_instance_of::<PyBool>());
+    }
+    let py = value.py();
+    let Some(dtype) = value.getattr_opt(intern!(py, "dtype"))? else {
+        return Ok(false);
+    };
+    // Printing a dtype of NumPy's takes microseconds, and PyTorch's have no kind.
+    match dtype.getattr_opt(intern!(py, "kind"))? {
+        Some(kind) => kind.eq(intern!(py, "b")),
+        None => Ok(dtype.str()? == "torch.bool"),
+    }
+}
+
+/// A position among keys.
+struct Index(i64);
+
+impl FromPyObject<'_, '_> for Index {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if is_boolean(&object)? {
+            let advice = "a mask is no index; pass np.flatnonzero(mask)";
+            return Err(PyTypeError::new_err(advice));
+        }
+        object.extract().map(Self)
+    }
+}
+
 fn not_a_key(key: &Bound<'_, PyAny>) -> PyResult<PyErr> {
     let kind = key.get_type().name()?;
     Ok(PyTypeError::new_err(format!(
-        "a key is a str, bytes, an int or a path, not {kind}"
+        "a key is a str, bytes, an int, a UUID or a path, not {kind}"
     )))
 }
 
@@ -124,9 +157,9 @@ impl Keys {
     }
 
     /// The keys at a list of indices.
-    fn take(&self, indices: Vec<i64>) -> PyResult<Self> {
+    fn take(&self, indices: Vec<Index>) -> PyResult<Self> {
         // Two loops let the processor overlap the first one's cache misses.
-        let keys = indices.into_iter().map(|index| self.at(index));
+        let keys = indices.into_iter().map(|Index(index)| self.at(index));
         let keys = keys.collect::<PyResult<Vec<_>>>()?;
         let mut list = Self::with_capacity(keys.len());
         keys.into_iter().for_each(|key| list.push_spelled(key));

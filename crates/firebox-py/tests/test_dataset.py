@@ -1,5 +1,6 @@
 """`firebox.torch.Dataset` under PyTorch's own loaders and combinators."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,45 @@ def test_a_collate_function_sees_a_list_of_items(dataset: Dataset) -> None:
     assert [it["y"].tolist() for it in batches][::3] == [[-2, -1, 0], [-9]]
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda items: items[:],
+        lambda items: [] + items,
+        lambda items: items + [],
+        lambda items: items * 1,
+        lambda items: items.copy(),
+        lambda items: [*reversed(items)][::-1],
+        lambda items: [items.pop(0) for _ in range(len(items))],
+        lambda items: np.array(items).tolist(),
+        lambda items: pickle.loads(pickle.dumps(items)),
+    ],
+)
+def test_the_items_of_a_batch_are_a_list_in_every_use(
+    dataset: Dataset, use: Any
+) -> None:
+    items = dataset.__getitems__([4, 2, 7])
+    assert isinstance(items, list)
+    assert [item["y"].item() for item in use(items)] == [4, 2, 7]
+
+
+def test_a_change_to_the_first_item_alone_is_collated(dataset: Dataset) -> None:
+    items = dataset.__getitems__([4, 2])
+    items[0]["y"] = torch.tensor(-1)
+    assert data.default_collate(items)["y"].tolist() == [-1, 2]
+
+
+def test_ragged_rows_reach_a_collator_and_the_default_one_names_them(
+    store: Store,
+) -> None:
+    store.put_rows(range(2), ids=[[1], [2, 3]], y=[np.ones(1, "i8"), np.ones(1, "f4")])
+    (items,) = data.DataLoader(Dataset(store), batch_size=2, collate_fn=lambda it: it)
+    assert [item["ids"].tolist() for item in items] == [[1], [2, 3]]
+    for name in ("ids", "y"):
+        with pytest.raises(ValueError, match=f"field '{name}' is torch.int64"):
+            list(data.DataLoader(Dataset(store, fields=name), batch_size=2))
+
+
 def test_it_combines_with_other_data_sets(dataset: Dataset) -> None:
     stacked = data.StackDataset(dataset, list(range(10, 20)))
     rows, labels = next(iter(data.DataLoader(stacked, batch_size=3)))
@@ -75,9 +115,12 @@ def test_an_index_gives_an_item_and_several_give_a_batch(dataset: Dataset) -> No
         assert dataset[indices]["y"].tolist() == [2, 4]
     with pytest.raises(IndexError, match="10 keys"):
         dataset[10]
-    for mask in ([True] * 10, np.arange(10) < 3, torch.arange(10) < 3):
+    array, tensor = np.arange(10) < 3, torch.arange(10) < 3
+    for mask in ([True] * 10, [0, True], array, tensor, list(array), list(tensor)):
         with pytest.raises(TypeError, match="mask"):
             dataset[mask]
+        with pytest.raises(TypeError, match="mask"):
+            next(iter(data.DataLoader(data.Subset(dataset, mask), batch_size=2)))
 
 
 def test_a_loader_gives_the_items_of_a_subclass(dataset: Dataset) -> None:

@@ -2,11 +2,13 @@
 
 import sys
 import threading
+from typing import Any
 
 import numpy as np
 import pytest
 import torch
 
+import firebox
 from firebox import Store
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -130,3 +132,44 @@ def test_another_thread_runs_in_the_middle_of_a_gather(store: Store) -> None:
         done.set()
         sys.setswitchinterval(interval)
     assert saw_half_filled.is_set()
+
+
+@pytest.mark.parametrize("gather", [Store.gather, firebox.torch.gather])
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "unfitting"),
+    [
+        (torch.uint16, [65535, 7.0], [-100, np.int64(-100), torch.tensor(-1), 65536]),
+        (torch.int64, [-(2**63), 2**53 + 1], [0.5, 2**63, np.nan, np.inf]),
+        (torch.bool, [1, False], [2, -1]),
+        (torch.float16, [-np.inf, 65504], [-1e9, 1j]),
+        (torch.float8_e4m3fn, [-448], [np.inf, 1000]),
+        (torch.complex64, [1j], [1e300j]),
+    ],
+)
+def test_a_pad_value_that_the_field_cannot_hold_is_refused(
+    store: Store, gather: Any, dtype: torch.dtype, fitting: list, unfitting: list
+) -> None:
+    store.put_rows(range(2), x=[torch.ones(n).to(dtype) for n in (0, 1)])
+    for value in fitting:
+        padded = gather(store, range(2), pad=True, pad_value=value)["x"]
+        assert padded.tolist() == [[value], [1]]
+    for value in unfitting:
+        with pytest.raises(ValueError, match="field 'x' is .* cannot hold"):
+            gather(store, range(2), pad=True, pad_value=value)
+
+
+@pytest.mark.parametrize("pad", [False, True])
+def test_a_tensor_that_is_refilled_before_backward_raises(
+    store: Store, pad: bool
+) -> None:
+    store.put_rows(range(4), x=ROWS)
+    weight, out = torch.ones(3, requires_grad=True), {"x": torch.empty(2, 3)}
+    loss = (firebox.torch.gather(store, [0, 1], out=out)["x"] * weight).sum()
+    store.gather([2, 3], out=out, pad=pad)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match="plain tensor"):
+        store.gather([0, 1], out={"x": out["x"] * weight})
+    with torch.inference_mode():
+        inferred = store.gather([0, 1], out={"x": torch.empty(2, 3)}, pad=pad)
+    assert inferred["x"].tolist() == ROWS[:2].tolist()

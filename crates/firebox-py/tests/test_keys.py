@@ -1,6 +1,7 @@
 """The ways to give a key, which all come to one spelling."""
 
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -56,8 +57,38 @@ def test_a_listed_key_names_its_record(store: Store) -> None:
 
 @pytest.mark.parametrize(
     "keys",
-    ["ab", [1.0], [True], [None], [("a", 1)], np.array([1.0]), torch.tensor([True])],
+    [
+        "ab",
+        [1.0],
+        [True],
+        [None],
+        [("a", 1)],
+        np.array([1.0]),
+        torch.tensor([True]),
+        [np.True_],
+        [torch.tensor(True)],
+    ],
 )
 def test_what_has_no_one_spelling_is_no_key(store: Store, keys: list) -> None:
     with pytest.raises(TypeError, match="key"):
         store.contains_many(keys)
+
+
+def test_a_uuid_is_its_usual_text(store: Store) -> None:
+    text = "0123e567-e89b-12d3-a456-426614174000"
+    store[UUID(text)] = 1
+    assert list(store) == [text]
+
+
+@pytest.mark.parametrize(
+    ("same", "other"),
+    [([1, 2, 1], [1, 2, 3]), ([[1], [], [1]], [[1], [], [1, 1]])],
+)
+def test_a_key_may_stand_twice_among_rows_only_for_the_same_row(
+    store: Store, same: list, other: list
+) -> None:
+    with pytest.raises(ValueError, match="rows 0 and 2 differ, .* the key `7`"):
+        store.put_rows([7, 8, "7"], other)
+    assert not store
+    store.put_rows([7, 8, "7"], same)
+    assert store[7]["data"].tolist() == same[0]

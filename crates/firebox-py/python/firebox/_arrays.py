@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._columns import to_array
 from ._native import Rows
 
 Array: TypeAlias = NDArray[Any]
@@ -74,10 +75,7 @@ def bits(name: str, value: Any) -> tuple[str, Array]:
             raise TypeError(f"field {name!r} would lose its mask; store `.filled()`")
         if isinstance(value, bytes | bytearray):
             return "u8", np.frombuffer(value, np.uint8)
-        try:
-            value = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"field {name!r} is not an array: {error}") from error
+        value = np.asarray(to_array(name, value))
     if not value.dtype.isnative:
         value = value.byteswap().view(value.dtype.newbyteorder("="))
     if dtype := _BY_DTYPE.get(value.dtype):
@@ -86,7 +84,7 @@ def bits(name: str, value: Any) -> tuple[str, Array]:
         return dtype, value.view(CARRIERS[dtype])
     raise TypeError(
         f"field {name!r} has dtype {value.dtype}, and a store holds booleans and numbers"
-        " of up to 64 bits; encode text as bytes"
+        " of up to 64 bits; encode text as bytes, and fill in any None"
     )
 
 

@@ -1,5 +1,7 @@
 """From keys to one array for each field."""
 
+import cmath
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +19,16 @@ Layout: TypeAlias = dict[str, tuple[str, Sequence[int]]]
 Convert: TypeAlias = Callable[[str, Array], Any]
 
 LENGTHS = ".lengths"
+_WHOLE = ("bool", "u", "i")
+# The largest finite value of each float that Python's own exceeds.
+_LARGEST = {
+    "f8e4m3": 448.0,
+    "f8e5m2": 57344.0,
+    "f16": 65504.0,
+    "bf16": (2 - 2**-7) * 2.0**127,
+    "f32": (2 - 2**-23) * 2.0**127,
+    "c64": (2 - 2**-23) * 2.0**127,
+}
 
 
 def listed(names: Names) -> list[str]:
@@ -49,13 +61,48 @@ def _sides(pad: Pad, layout: Layout) -> dict[str, Side]:
     return sides
 
 
+def _holds(dtype: str, value: complex) -> bool:
+    """Whether a dtype has this value or, if it is a float, one that it rounds to."""
+    if value.imag and not dtype.startswith("c"):
+        return False
+    if dtype == "bool":
+        return value in (0, 1)
+    if dtype.startswith(_WHOLE):
+        limits = np.iinfo(CARRIERS[dtype])
+        return limits.min <= value.real <= limits.max and value == int(value.real)
+    if cmath.isinf(value):
+        return dtype != "f8e4m3"
+    largest = _LARGEST.get(dtype, sys.float_info.max)
+    return cmath.isnan(value) or max(abs(value.real), abs(value.imag)) <= largest
+
+
+def _padding(name: str, dtype: str, pad_value: Any) -> complex:
+    """`pad_value` as a number of the field's kind."""
+    value = pad_value.item() if hasattr(pad_value, "item") else pad_value
+    if not isinstance(value, int | float | complex):
+        raise TypeError(f"`pad_value` is a number, not {type(value).__name__}")
+    if not _holds(ALIASES.get(dtype, dtype), value):
+        raise ValueError(
+            f"field {name!r} is {dtype}, which cannot hold the `pad_value` {value}"
+        )
+    if dtype.startswith(_WHOLE):
+        return int(value.real)
+    return value if dtype.startswith("c") else float(value.real)
+
+
+def _note_write(tensor: Any) -> None:
+    """Tells autograd, so that a `backward` that needs the old values raises."""
+    if not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
 def _callers_array(
     name: str, out: Any, dtype: str, shape: tuple[int, ...], padded: bool
 ) -> Array:
     """`out` as an array over the same memory, if it can take the field."""
     wrong = f"`out` for field {name!r}"
     if is_tensor(out):
-        if not out.is_cpu or out.is_conj() or out.is_neg():
+        if not out.is_cpu or out.is_conj() or out.is_neg() or out.grad_fn is not None:
             raise ValueError(f"{wrong} must be a plain tensor on the CPU")
     elif not isinstance(out, np.ndarray):
         raise TypeError(f"{wrong} must be an array, not {type(out).__name__}")
@@ -70,6 +117,8 @@ def _callers_array(
         raise ValueError(
             f"{wrong} must be writable, C-contiguous and in native byte order"
         )
+    if is_tensor(out):
+        _note_write(out)
     return array
 
 
@@ -86,6 +135,7 @@ def stack(
     batch = {}
     for name, (dtype, row_shape) in layout.items():
         side = sides.get(name)
+        filler = _padding(name, dtype, pad_value) if side else 0
         lengths = rows.lengths(name) if side else []
         shape = (count, max(lengths), *row_shape[1:]) if side else (count, *row_shape)
         if name in out:
@@ -96,7 +146,7 @@ def stack(
         if side:
             if name + LENGTHS in layout:
                 raise ValueError(f"the lengths of {name!r} would hide a field's name")
-            batch[name][...] = pad_value
+            batch[name][...] = filler
             batch[name + LENGTHS] = convert("i64", np.array(lengths, np.int64))
         rows.copy((name, dtype, array.shape[1:], array.reshape(-1)), side)
     return batch

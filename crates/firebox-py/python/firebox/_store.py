@@ -110,14 +110,15 @@ class Store(MutableMapping[Key, dict[str, Array]]):
     def put_rows(self, keys: KeyList, batch: Any = None, /, **fields: Any) -> None:
         """Stores row `i` of every field as the record of `keys[i]`, in one commit.
 
-        A field that is a list of arrays may have rows of different shapes.
+        A field that is a list of arrays may have rows of different shapes. A key that
+        is given for two different rows is an error.
         """
         if isinstance(keys, set | frozenset):
             raise TypeError("a set of keys has no order in which to take the rows")
         spelled, given = spell(keys), named_fields(batch, fields)
-        named = {name: unboxed(column) for name, column in given.items()}
+        named = {name: unboxed(name, column) for name, column in given.items()}
         if any(is_ragged(value) for value in named.values()):
-            self._handle.put(spelled, to_records(named, len(spelled)))
+            self._handle.put(spelled, to_records(named, spelled))
         else:
             self._handle.put_rows(spelled, to_fields(named))
 

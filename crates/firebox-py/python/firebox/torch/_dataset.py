@@ -1,7 +1,6 @@
 """A store as a data set that is read a batch at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -20,41 +19,83 @@ class Row(dict[str, torch.Tensor]):
     """One item. Its type leads `default_collate` to `_collate`."""
 
 
-class ReadTogether(Sequence[Row]):
-    """A batch that looks like the list of its rows, which are made only on demand."""
+def _row(batch: Batch, index: int) -> Row:
+    return Row({name: column[index] for name, column in batch.items()})
+
+
+class ReadTogether(list[Row]):
+    """A batch as the list of its rows, which are made only when something needs them.
+
+    `default_collate` looks at the length and the first row, and at nothing else.
+    """
 
     def __init__(self, batch: Batch, count: int) -> None:
-        self.batch, self._length = batch, count
-        self.first = self._row(0)
+        self._batch: Batch | None = batch
+        self._count, self._first = count, _row(batch, 0)
+        self._as_read = dict(self._first)
 
-    def _row(self, index: int) -> Row:
-        return Row({name: column[index] for name, column in self.batch.items()})
+    def untouched(self) -> Batch | None:
+        """The batch, unless its rows were asked for or the first one was changed."""
+        first, as_read = self._first, self._as_read
+        is_same = first.keys() == as_read.keys() and all(
+            first[name] is as_read[name] for name in first
+        )
+        return self._batch if is_same else None
 
-    @cached_property
-    def rows(self) -> list[Row]:
-        return [self.first, *map(self._row, range(1, len(self)))]
-
-    @property
-    def is_untouched(self) -> bool:
-        return len(self) > 1 and "rows" not in vars(self)
-
-    def sort(self, **how: Any) -> None:
-        self.rows.sort(**how)
+    def fill(self) -> None:
+        if self._batch is not None:
+            batch, self._batch = self._batch, None
+            others = (_row(batch, index) for index in range(1, self._count))
+            list.extend(self, [self._first, *others])
 
     def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
+        return list.__len__(self) if self._batch is None else self._count
 
     def __getitem__(self, index: Any) -> Any:
-        # `default_collate` looks at the first row, and at no other.
-        return self.first if index == 0 and self.is_untouched else self.rows[index]
+        if self._batch is not None and type(index) is int and index == 0:
+            return self._first
+        self.fill()
+        return list.__getitem__(self, index)
+
+    def __radd__(self, other: list[Row]) -> list[Row]:
+        return [*other, *self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _after_filling(method: Callable[..., Any]) -> Callable[..., Any]:
+    def filled(*arguments: Any, **options: Any) -> Any:
+        for argument in arguments:
+            if isinstance(argument, ReadTogether):
+                argument.fill()
+        return method(*arguments, **options)
+
+    return filled
+
+
+# A list's own methods would see an empty one.
+for _name, _method in vars(list).items():
+    is_on_items = callable(_method) and hasattr(_method, "__objclass__")
+    is_general = _name in ("__getattribute__", "__class_getitem__", "__sizeof__")
+    if is_on_items and not is_general and _name not in vars(ReadTogether):
+        setattr(ReadTogether, _name, _after_filling(_method))
 
 
 def _collate(rows: Any, *, collate_fn_map: Any = None) -> Any:
-    if isinstance(rows, ReadTogether) and rows.is_untouched:
-        return rows.batch
+    if isinstance(rows, ReadTogether) and (batch := rows.untouched()) is not None:
+        return batch
+    for name, first in rows[0].items():
+        if not isinstance(first, torch.Tensor):
+            continue
+        for other in (row[name] for row in rows):
+            # `torch.stack` would promote the dtypes, and not know the field's name.
+            if (other.dtype, other.shape) != (first.dtype, first.shape):
+                raise ValueError(
+                    f"field {name!r} is {first.dtype} {list(first.shape)} in one item and"
+                    f" {other.dtype} {list(other.shape)} in another; items that differ in"
+                    " length need `pad=` or a `collate_fn` that pads"
+                )
     return collate([dict(row) for row in rows], collate_fn_map=collate_fn_map)
 
 
@@ -95,8 +136,6 @@ class Dataset(data.Dataset[Batch]):
 
     def _read(self, indices: Any) -> Batch:
         indices = indices.tolist() if hasattr(indices, "tolist") else indices
-        if len(indices) and isinstance(indices[0], bool):
-            raise TypeError("a mask is no index; pass np.flatnonzero(mask)")
         keys = self._keys.take(indices)
         handle, padding = self.store._handle, (self._pad, self._pad_value)
         return read(handle, keys, self._fields, None, *padding, to_tensor)
@@ -112,8 +151,14 @@ class Dataset(data.Dataset[Batch]):
             return self._read(index)
         return {name: column[0] for name, column in self._read([index]).items()}
 
-    def __getitems__(self, indices: Sequence[int]) -> Sequence[Batch]:
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         # A DataLoader prefers this method, which would pass over a subclass's items.
         if type(self).__getitem__ is not Dataset.__getitem__:
             return [self[index] for index in indices]
-        return ReadTogether(self._read(indices), len(indices)) if len(indices) else []
+        if not len(indices):
+            return []
+        try:
+            return ReadTogether(self._read(indices), len(indices))
+        except ValueError:
+            # Rows that make no batch are for the `collate_fn` to pad, or to refuse.
+            return [_row(self._read([index]), 0) for index in indices]
