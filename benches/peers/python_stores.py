@@ -14,13 +14,15 @@ import importlib
 import json
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +34,7 @@ Sample = Callable[[], int]
 FILL_ROWS = 16_384
 # One read is too short to time between two turns of a pipe.
 READS_A_SAMPLE = 16
+WARMING_SECONDS = 10
 PACKAGES = {
     "read": ["firebox", "lmdb", "numpy"],
     "write": ["firebox", "lmdb"],
@@ -63,14 +66,58 @@ class Sizes:
         return str(Path(self.folder, name))
 
 
+@contextmanager
+def kept_warm(folder: str) -> Iterator[None]:
+    """Reads a folder's files through every few seconds.
+
+    A system may reclaim the pages of one subject that lie unused while another is made
+    ready. They would come back as small pages, which take twice as long to gather from.
+    """
+    done, buffer = threading.Event(), bytearray(1 << 22)
+
+    def read_through() -> None:
+        while not done.wait(WARMING_SECONDS):
+            for path in Path(folder).rglob("*"):
+                # A subject may remove a file, and a folder cannot be opened.
+                with suppress(OSError), open(path, "rb", buffering=0) as file:
+                    while file.readinto(buffer):
+                        pass
+
+    thread = threading.Thread(target=read_through)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+class Table(Protocol):
+    def append(self, ids: Ids, rows: Rows) -> None: ...
+    def finish(self) -> None: ...
+
+
+def fill(sizes: Sizes, tables: Collection[Table]) -> None:
+    """In turns, so that none gets the system's last large pages, or its first."""
+    for ids, rows in sizes.pieces():
+        for table in tables:
+            table.append(ids, rows)
+    for table in tables:
+        table.finish()
+
+
 class Firebox:
     def __init__(self, sizes: Sizes) -> None:
         import firebox
 
-        with firebox.open(sizes.path("firebox")) as store:
-            for ids, rows in sizes.pieces():
-                store.put_rows(ids, emb=rows)
         self.store = firebox.open(sizes.path("firebox"))
+
+    def append(self, ids: Ids, rows: Rows) -> None:
+        self.write(ids, rows)
+
+    def finish(self) -> None:
+        self.store.close()
+        self.store = type(self.store)(self.store.path)
 
     def read(self, ids: Ids) -> Rows:
         return self.store.gather(ids)["emb"]
@@ -90,8 +137,12 @@ class Lmdb:
         self.width = sizes.width
         room = 4 * (sizes.records + FILL_ROWS) * (4 * sizes.width + 4096)
         self.env = lmdb.open(sizes.path(name), room, writemap=writemap, readahead=False)
-        for ids, rows in sizes.pieces():
-            self.write(ids, rows, append=True)
+
+    def append(self, ids: Ids, rows: Rows) -> None:
+        self.write(ids, rows, append=True)
+
+    def finish(self) -> None:
+        """Each transaction was durable."""
 
     @staticmethod
     def keys(ids: Ids) -> Any:
@@ -113,13 +164,23 @@ class Lmdb:
             txn.cursor().putmulti(zip(self.keys(ids), rows, strict=True), append=append)
 
 
-def memmap_rows(sizes: Sizes) -> Rows:
-    with open(sizes.path("rows.f32"), "wb") as file:
-        file.writelines(rows.data for _, rows in sizes.pieces())
-        file.flush()
-        os.fsync(file.fileno())
-    # A plain view spares each batch the memmap subclass's bookkeeping.
-    return np.asarray(np.memmap(file.name, np.float32, "r")).reshape(-1, sizes.width)
+class Memmap:
+    def __init__(self, sizes: Sizes) -> None:
+        self.path, self.width = sizes.path("rows.f32"), sizes.width
+
+    def append(self, ids: Ids, rows: Rows) -> None:
+        with open(self.path, "ab") as file:
+            file.write(rows.data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def finish(self) -> None:
+        # A plain view spares each batch the memmap subclass's bookkeeping.
+        mapped = np.asarray(np.memmap(self.path, np.float32, "r"))
+        self.rows = mapped.reshape(-1, self.width)
+
+    def read(self, positions: Ids) -> Rows:
+        return self.rows.take(positions, 0)
 
 
 def reading(
@@ -199,47 +260,51 @@ def arrow_dataset(sizes: Sizes) -> Any:
     return datasets.load_from_disk(sizes.path("datasets"), keep_in_memory=False)
 
 
+Subjects = Iterator[tuple[str, Sample]]
+
+
 class Session:
-    """A case is a method that yields the subjects of one package."""
+    """A case is a method that yields the subjects of the packages that are there."""
 
     def __init__(self) -> None:
         self.subjects: dict[str, Sample] = {}
         self.checks: list[Callable[[], None]] = []
 
-    def read(self, package: str, sizes: Sizes) -> Iterator[tuple[str, Sample]]:
-        if package == "firebox":
-            yield "firebox", reading(sizes, Firebox(sizes).read)
-        elif package == "lmdb":
-            table = Lmdb(sizes)
-            yield "lmdb", reading(sizes, table.read)
-            yield "lmdb-getmulti", reading(sizes, table.read_by_cursor)
-        else:
-            rows = memmap_rows(sizes)
-            yield "numpy", reading(sizes, lambda at: rows.take(at, 0), by_position=True)
+    def read(self, packages: list[str], sizes: Sizes) -> Subjects:
+        kinds = {"firebox": Firebox, "lmdb": Lmdb, "numpy": Memmap}
+        tables: dict[str, Any] = {name: kinds[name](sizes) for name in packages}
+        fill(sizes, tables.values())
+        for name, table in tables.items():
+            yield name, reading(sizes, table.read, by_position=name == "numpy")
+            if name == "lmdb":
+                yield "lmdb-getmulti", reading(sizes, table.read_by_cursor)
 
-    def write(self, package: str, sizes: Sizes) -> Iterator[tuple[str, Sample]]:
-        if package == "firebox":
-            yield "firebox", writing(sizes, Firebox(sizes), self.checks)
-            return
-        for name, writemap in [("lmdb", False), ("lmdb-writemap", True)]:
-            yield name, writing(sizes, Lmdb(sizes, name, writemap), self.checks)
+    def write(self, packages: list[str], sizes: Sizes) -> Subjects:
+        tables: dict[str, Firebox | Lmdb] = {}
+        if "firebox" in packages:
+            tables["firebox"] = Firebox(sizes)
+        if "lmdb" in packages:
+            for name, writemap in [("lmdb", False), ("lmdb-writemap", True)]:
+                tables[name] = Lmdb(sizes, name, writemap)
+        fill(sizes, tables.values())
+        for name, table in tables.items():
+            yield name, writing(sizes, table, self.checks)
 
-    def epoch(self, package: str, sizes: Sizes) -> Iterator[tuple[str, Sample]]:
+    def epoch(self, packages: list[str], sizes: Sizes) -> Subjects:
         from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
         shuffled = partial(DataLoader, batch_size=sizes.batch, shuffle=True)
-        if package == "firebox":
+        if "firebox" in packages:
             from firebox.torch import Dataset
 
-            yield "firebox", epochs(sizes, shuffled(Dataset(Firebox(sizes).store)))
-            return
-        table = arrow_dataset(sizes)
-        yield "datasets", epochs(sizes, shuffled(table.with_format("torch")))
-        sampler = BatchSampler(RandomSampler(table), sizes.batch, drop_last=False)
-        batched = DataLoader(
-            table.with_format("torch"), batch_size=None, sampler=sampler
-        )
-        yield "datasets-batch-sampler", epochs(sizes, batched)
+            fill(sizes, [ours := Firebox(sizes)])
+            yield "firebox", epochs(sizes, shuffled(Dataset(ours.store)))
+        if "datasets" in packages:
+            table = arrow_dataset(sizes).with_format("torch")
+            yield "datasets", epochs(sizes, shuffled(table))
+            sampler = BatchSampler(RandomSampler(table), sizes.batch, drop_last=False)
+            batched = DataLoader(table, batch_size=None, sampler=sampler)
+            yield "datasets-batch-sampler", epochs(sizes, batched)
 
     def answer(self, request: dict[str, Any]) -> object:
         if request["do"] == "time":
@@ -254,9 +319,10 @@ class Session:
                 versions[package] = importlib.import_module(package).__version__
             except ImportError as error:
                 missing[package] = str(error)
-                continue
-            case = getattr(self, request["do"])
-            self.subjects.update(case(package, Sizes(**request["sizes"])))
+        case, sizes = getattr(self, request["do"]), Sizes(**request["sizes"])
+        # A writable map's file is mostly holes, which reading would bring into memory.
+        with nullcontext() if request["do"] == "write" else kept_warm(sizes.folder):
+            self.subjects.update(case(list(versions), sizes))
         return {
             "subjects": list(self.subjects),
             "versions": versions,
