@@ -27,6 +27,9 @@ jobs:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
+        with:
+          # .ci/python has pip clone the checkout, which must not be shallow.
+          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
       - uses: Swatinem/rust-cache@v2
       - uses: actions/setup-python@v5
