@@ -174,10 +174,12 @@ fn replace(path: &Path, encoded: &Encoded<'_>) -> io::Result<()> {
     }
     let options = &mut AtomicWriteFile::options();
     #[cfg(unix)]
-    {
+    if path.is_symlink() {
         // The mode to preserve would be a link's own, which lets everyone write.
-        use atomic_write_file::unix::OpenOptionsExt;
-        options.preserve_mode(false).preserve_owner(false);
+        use atomic_write_file::unix::OpenOptionsExt as _;
+        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+        let target = path.metadata().map(|target| target.mode() & 0o666);
+        options.preserve_mode(false).mode(target.unwrap_or(0o666));
     }
     let mut file = BufWriter::new(options.open(path)?);
     encoded.write_to(&mut file)?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use firebox_report::{Unit, printable};
+use firebox_report::{Unit, printable_line};
 
 use super::trace::Trace;
 use crate::clock::nanos;
@@ -132,7 +132,7 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = |time| Unit::Nanoseconds.format(nanos(time));
         let mut line = |name: &str, [in_loop, host, device]: [String; 3]| {
-            let name = printable(name).to_string();
+            let name = printable_line(name).to_string();
             writeln!(f, "{name:<12} {in_loop:>10} {host:>10} {device:>10}")
         };
         line("phase", ["in loop", "host", "device"].map(String::from))?;

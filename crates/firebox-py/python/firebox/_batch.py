@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ._arrays import ALIASES, CARRIERS, Array, bits, is_tensor
+from ._arrays import ALIASES, CARRIERS, EXOTIC, Array, bits, is_tensor
 from ._native import Handle, Keys, Rows
 
 Side: TypeAlias = Literal["left", "right"]
@@ -76,8 +76,8 @@ def _holds(dtype: str, value: complex) -> bool:
     return cmath.isnan(value) or max(abs(value.real), abs(value.imag)) <= largest
 
 
-def _padding(name: str, dtype: str, pad_value: Any) -> complex:
-    """`pad_value` as a number of the field's kind."""
+def _padding(name: str, dtype: str, pad_value: Any, like: Any) -> complex | Array:
+    """`pad_value` as an element of the array that carries the bits of `like`."""
     value = pad_value.item() if hasattr(pad_value, "item") else pad_value
     if not isinstance(value, int | float | complex):
         raise TypeError(f"`pad_value` is a number, not {type(value).__name__}")
@@ -87,6 +87,11 @@ def _padding(name: str, dtype: str, pad_value: Any) -> complex:
         )
     if dtype.startswith(_WHOLE):
         return int(value.real)
+    if dtype in EXOTIC:
+        # Older PyTorch cannot fill a tensor of 8-bit floats, but can make one.
+        one = [float(value.real)]
+        made = like.new_tensor(one) if is_tensor(like) else np.array(one, like.dtype)
+        return bits(name, made)[1]
     return value if dtype.startswith("c") else float(value.real)
 
 
@@ -135,7 +140,6 @@ def stack(
     batch = {}
     for name, (dtype, row_shape) in layout.items():
         side = sides.get(name)
-        filler = _padding(name, dtype, pad_value) if side else 0
         lengths = rows.lengths(name) if side else []
         shape = (count, max(lengths), *row_shape[1:]) if side else (count, *row_shape)
         if name in out:
@@ -146,7 +150,7 @@ def stack(
         if side:
             if name + LENGTHS in layout:
                 raise ValueError(f"the lengths of {name!r} would hide a field's name")
-            batch[name][...] = filler
+            array[...] = _padding(name, dtype, pad_value, batch[name])
             batch[name + LENGTHS] = convert("i64", np.array(lengths, np.int64))
         rows.copy((name, dtype, array.shape[1:], array.reshape(-1)), side)
     return batch

@@ -1,5 +1,6 @@
 //! Arrow files and streams: the checks and the checksum that arrow-rs leaves out.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom};
 
@@ -31,6 +32,11 @@ fn read(mut file: &File, offset: u64, len: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The verifier's messages go on with a trace of several lines.
+fn unreadable(error: impl Display) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}
+
 fn check_byte_order(schema: Option<arrow_ipc::Schema>) -> Result<()> {
     ensure!(
         schema.is_none_or(|schema| schema.endianness() == Endianness::Little),
@@ -54,7 +60,7 @@ fn pass_message(file: &File, offset: &mut u64) -> Result<Option<u64>> {
         return Ok(None);
     }
     let bytes = read(file, *offset, len.into())?;
-    let message = root_as_message(&bytes).map_err(|error| anyhow!("{error}"))?;
+    let message = root_as_message(&bytes).map_err(unreadable)?;
     check_byte_order(message.header_as_schema())?;
     *offset = (*offset + u64::from(len)).saturating_add(message.bodyLength().try_into()?);
     let batch = message.header_as_record_batch();
@@ -86,7 +92,7 @@ pub fn check_file(mut file: &File) -> Result<u64> {
     let len = read_footer_length(read(file, end, 10)?[..].try_into()?)? as u64;
     let start = end.checked_sub(len).context("its footer is too long")?;
     let footer = read(file, start, len)?;
-    let footer = root_as_footer(&footer).map_err(|error| anyhow!("{error}"))?;
+    let footer = root_as_footer(&footer).map_err(unreadable)?;
     check_byte_order(footer.schema())?;
 
     let mut entries = footer.custom_metadata().into_iter().flatten();

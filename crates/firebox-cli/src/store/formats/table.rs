@@ -1,15 +1,15 @@
 //! Parquet and Arrow files, read a row at a time.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{ErrorKind, Seek};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{Field, Schema};
+use arrow_schema::{ArrowError, Field, Schema};
 use indicatif::BinaryBytes;
 
 use super::pandas::Pandas;
@@ -196,6 +196,7 @@ impl Rows {
 
 /// Runs a step of a decoder. These panic on some damaged files, which is an error like any other.
 fn guard<T>(kind: Kind, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    const TOO_LARGE: &str = "one of its batches is past the limit of this process's memory";
     let hook = panic::take_hook();
     panic::set_hook(Box::new(|_| {}));
     let outcome = panic::catch_unwind(AssertUnwindSafe(step));
@@ -204,7 +205,14 @@ fn guard<T>(kind: Kind, step: impl FnOnce() -> Result<T>) -> Result<T> {
         Kind::Parquet => "Parquet",
         Kind::ArrowFile | Kind::ArrowStream => "Arrow",
     };
-    outcome
-        .unwrap_or_else(|_| Err(anyhow!("its sizes do not add up")))
-        .with_context(|| format!("it is a damaged, incomplete or unsupported {format} file"))
+    let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("its sizes do not add up")));
+    outcome.map_err(|error| match error.downcast_ref() {
+        Some(ArrowError::MemoryError(_)) => anyhow!(TOO_LARGE),
+        Some(ArrowError::IoError(_, cause)) if cause.kind() == ErrorKind::OutOfMemory => {
+            anyhow!(TOO_LARGE)
+        }
+        _ => error.context(format!(
+            "it is a damaged, incomplete or unsupported {format} file"
+        )),
+    })
 }
