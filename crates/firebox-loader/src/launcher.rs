@@ -10,41 +10,45 @@ struct Launcher {
     local_rank: &'static [&'static str],
 }
 
+const TORCHRUN: Launcher = Launcher {
+    rank: "RANK",
+    world_size: &["WORLD_SIZE"],
+    local_rank: &["LOCAL_RANK"],
+};
+
+const OPEN_MPI: Launcher = Launcher {
+    rank: "OMPI_COMM_WORLD_RANK",
+    world_size: &["OMPI_COMM_WORLD_SIZE"],
+    local_rank: &["OMPI_COMM_WORLD_LOCAL_RANK"],
+};
+
+const PMI: Launcher = Launcher {
+    rank: "PMI_RANK",
+    world_size: &["PMI_SIZE"],
+    local_rank: &["MPI_LOCALRANKID", "PMI_LOCAL_RANK"],
+};
+
 const SLURM: Launcher = Launcher {
     rank: "SLURM_PROCID",
     world_size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
     local_rank: &["SLURM_LOCALID"],
 };
 
-/// Innermost first: torchrun and mpirun often run inside a Slurm job, and inherit its variables.
-const LAUNCHERS: [Launcher; 4] = [
-    Launcher {
-        rank: "RANK",
-        world_size: &["WORLD_SIZE"],
-        local_rank: &["LOCAL_RANK"],
-    },
-    Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
-        world_size: &["OMPI_COMM_WORLD_SIZE"],
-        local_rank: &["OMPI_COMM_WORLD_LOCAL_RANK"],
-    },
-    Launcher {
-        rank: "PMI_RANK",
-        world_size: &["PMI_SIZE"],
-        local_rank: &["MPI_LOCALRANKID", "PMI_LOCAL_RANK"],
-    },
-    SLURM,
-];
-
-/// Ranks of launchers that keep the number of processes behind their library.
+/// Ranks of launchers that may keep the number of processes behind their library.
 const RANKS_WITHOUT_SIZE: [&str; 3] = ["PMI_RANK", "PMI_ID", "PMIX_RANK"];
+
+/// Slurm's `SLURM_MAX_NORMAL_STEP_ID`. The ids above it are a batch script's and `salloc`'s shell's.
+const LAST_LAUNCHED_STEP: usize = 0xffff_fff0;
+
+const WAY_OUT: &str = "set RANK and WORLD_SIZE, or use `Shard::new`";
 
 impl Shard {
     /// Reads the variables of torchrun, Open MPI, a PMI launcher such as MPICH's and Intel MPI's, or
     /// Slurm, in that order of preference.
     ///
-    /// Gives [`Shard::ALONE`] when no launcher's rank is set, and in a Slurm batch script outside
-    /// `srun`, so one program runs either way.
+    /// Gives [`Shard::ALONE`] without a launcher, in a Slurm batch script outside `srun`, and in a
+    /// shell from `salloc` or `srun --pty`, so one program runs either way. Variables that show a
+    /// launcher but not this process's place are an error.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_variables(|name| {
             std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
@@ -54,36 +58,26 @@ impl Shard {
     /// As [`from_env`](Self::from_env), with the variables that `lookup` gives.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let variables = Variables(&lookup);
-        let mut shards = LAUNCHERS
-            .iter()
-            .filter_map(|launcher| variables.shard(launcher).transpose());
-        let Some(shard) = shards.next().transpose()? else {
-            if let Some(name) = RANKS_WITHOUT_SIZE
-                .iter()
-                .find(|name| lookup(name).is_some())
-            {
-                log::warn!(
-                    "{name} is set, but not the number of processes, so this one gets all the data; \
-                     set RANK and WORLD_SIZE, or use `Shard::new`"
-                );
-            }
-            return Ok(Self::ALONE);
+        // Innermost first: torchrun and mpirun often run inside a Slurm job, and inherit its variables.
+        if let Some(shard) = variables.shard(&TORCHRUN)? {
+            return Ok(variables.with_outer_local_rank(shard));
+        }
+        let shard = match variables.shard(&OPEN_MPI)? {
+            Some(shard) => variables.with_outer_local_rank(shard),
+            None => variables.under_pmi_or_slurm()?,
         };
-        // `srun --mpi=pmi2` sets PMI's rank and size, and only its own local rank.
-        let place = |shard: &Self| (shard.rank(), shard.world_size());
-        let outer_local_rank = || {
-            let mut alike = shards
-                .flatten()
-                .filter(|outer| place(outer) == place(&shard));
-            alike.find_map(|outer| outer.local_rank())
-        };
-        Ok(shard.with_local_rank(shard.local_rank().or_else(outer_local_rank)))
+        variables.check_local_rank(shard)?;
+        Ok(shard)
     }
 }
 
 struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
 
 impl Variables<'_> {
+    fn is_set(&self, name: &str) -> bool {
+        self.0(name).is_some()
+    }
+
     /// The value of the first of `names` that is set.
     fn number(&self, names: &[&'static str]) -> Result<Option<usize>, Error> {
         let Some((name, text)) = names.iter().find_map(|&name| Some((name, self.0(name)?))) else {
@@ -98,19 +92,12 @@ impl Variables<'_> {
         }
     }
 
-    /// `None` if `launcher` did not start this process.
+    /// `None` if `launcher` has not set a rank.
     fn shard(&self, launcher: &Launcher) -> Result<Option<Shard>, Error> {
         let Some(rank) = self.number(&[launcher.rank])? else {
             return Ok(None);
         };
-        let world_size = self.number(launcher.world_size)?;
-        if launcher.rank == SLURM.rank && rank == 0 && self.is_batch_script(world_size) {
-            return Ok(None);
-        }
-        let Some(world_size) = world_size else {
-            if RANKS_WITHOUT_SIZE.contains(&launcher.rank) {
-                return Ok(None);
-            }
+        let Some(world_size) = self.number(launcher.world_size)? else {
             let missing = launcher.world_size.join(" or ");
             return Err(Error::invalid(
                 launcher.rank,
@@ -128,18 +115,124 @@ impl Variables<'_> {
         ))
     }
 
-    /// A batch script runs once, as rank 0, however many `tasks` its job has asked for. Only `srun`
-    /// starts the others, and it tells each about their step.
-    fn is_batch_script(&self, tasks: Option<usize>) -> bool {
-        let is_set = |name| self.0(name).is_some();
-        let Some(tasks) = tasks else { return true };
-        let outside_step =
-            is_set("SLURM_JOB_ID") && !is_set("SLURM_STEP_NUM_TASKS") && !is_set("SLURM_STEP_ID");
-        if outside_step && tasks > 1 {
-            log::warn!(
-                "the Slurm job has {tasks} tasks, but `srun` did not start this process, so it gets all the data"
-            );
+    /// A launcher may leave the local rank to the one that started it, as PMI does to `srun`.
+    fn with_outer_local_rank(&self, shard: Shard) -> Shard {
+        let outer = [OPEN_MPI, PMI, SLURM].iter().find_map(|launcher| {
+            let outer = self.shard(launcher).ok()??;
+            outer.local_rank().filter(|_| is_same_place(outer, shard))
+        });
+        shard.with_local_rank(shard.local_rank().or(outer))
+    }
+
+    fn under_pmi_or_slurm(&self) -> Result<Shard, Error> {
+        let task = if self.is_outside_slurm_step()? {
+            None
+        } else {
+            self.shard(&SLURM)?
+        };
+        if self.is_set("PMI_SIZE")
+            && let Some(shard) = self.shard(&PMI)?
+        {
+            // `srun --mpi=pmi2` repeats its task's place there, and sets no local rank of PMI's.
+            let is_sruns =
+                shard.local_rank().is_none() && task.is_some_and(|task| is_same_place(task, shard));
+            if !is_sruns {
+                return Ok(self.with_outer_local_rank(shard));
+            }
         }
-        outside_step
+        for name in RANKS_WITHOUT_SIZE {
+            if let Some(rank) = self.number(&[name])?
+                && task.is_none_or(|task| task.rank() != rank)
+            {
+                let reason = format!(
+                    "it is {rank}, but no variable says how many processes there are; {WAY_OUT}"
+                );
+                return Err(Error::invalid(name, reason));
+            }
+        }
+        match task {
+            Some(task) if !self.is_typed_at_shell(task)? => Ok(task),
+            _ => Ok(Shard::ALONE),
+        }
+    }
+
+    /// A batch script or `salloc`'s shell runs once, as rank 0, however many tasks its job has asked
+    /// for. Only `srun` starts the others, and it tells each about their step.
+    fn is_outside_slurm_step(&self) -> Result<bool, Error> {
+        if self.number(&[SLURM.rank])? != Some(0) {
+            return Ok(false);
+        }
+        let step = self.number(&["SLURM_STEP_ID"])?;
+        let is_script =
+            self.is_set("SLURM_JOB_ID") && !self.is_set("SLURM_STEP_NUM_TASKS") && step.is_none();
+        Ok(is_script
+            || step.is_some_and(|step| step > LAST_LAUNCHED_STEP)
+            || self.number(SLURM.world_size)?.is_none())
+    }
+
+    /// Of the tasks of `srun --pty bash`, only the first has a terminal and runs what is typed.
+    ///
+    /// `SLURM_PTY_PORT` does not prove that case: `srun --pty program` sets it too, and every step
+    /// started from such a shell inherits it. But a first task leads a process group, which a script's
+    /// children stay in and an interactive shell's commands leave.
+    fn is_typed_at_shell(&self, task: Shard) -> Result<bool, Error> {
+        if task.rank() > 0 || task.world_size() == 1 || !self.is_set("SLURM_PTY_PORT") {
+            return Ok(false);
+        }
+        let Some(task_id) = self.number(&["SLURM_TASK_PID"])? else {
+            return Ok(true);
+        };
+        match Process::current() {
+            Some(process) if process.group == task_id => Ok(false),
+            Some(process) if process.has_terminal => Ok(true),
+            _ => Err(Error::invalid(
+                "SLURM_PTY_PORT",
+                format!(
+                    "cannot tell whether this process runs alone in a shell from `srun --pty`, or is \
+                     the first of {} tasks; {WAY_OUT}",
+                    task.world_size()
+                ),
+            )),
+        }
+    }
+
+    /// `LOCAL_RANK` without `RANK` is from a launcher of one machine's processes, unless a script has
+    /// copied it from the launcher that gave `shard`.
+    fn check_local_rank(&self, shard: Shard) -> Result<(), Error> {
+        let Some(local_rank) = self.number(TORCHRUN.local_rank)? else {
+            return Ok(());
+        };
+        let world_size = self.number(TORCHRUN.world_size)?;
+        if world_size.is_none_or(|size| size == shard.world_size())
+            && shard.local_rank().is_none_or(|rank| rank == local_rank)
+        {
+            return Ok(());
+        }
+        let reason = format!(
+            "it is {local_rank}, but no variable gives this process's rank among all; {WAY_OUT}"
+        );
+        Err(Error::invalid("LOCAL_RANK", reason))
+    }
+}
+
+fn is_same_place(one: Shard, other: Shard) -> bool {
+    (one.rank(), one.world_size()) == (other.rank(), other.world_size())
+}
+
+struct Process {
+    group: usize,
+    has_terminal: bool,
+}
+
+impl Process {
+    /// Slurm's tasks run on Linux. The fields behind the name are state, parent, group, session and
+    /// terminal.
+    fn current() -> Option<Self> {
+        let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        Some(Self {
+            group: fields.nth(2)?.parse().ok()?,
+            has_terminal: fields.nth(1)? != "0",
+        })
     }
 }

@@ -166,6 +166,97 @@ fn a_slurm_batch_script_is_one_process_and_a_step_inside_it_is_not() {
 }
 
 #[test]
+fn a_rank_that_no_launcher_places_is_an_error_and_never_gets_all_the_data() {
+    let script = "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=8";
+    let daemon = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=0";
+    for (variables, blamed) in [
+        ("PMIX_RANK=3", "PMIX_RANK"),
+        ("PMIX_RANK=0", "PMIX_RANK"),
+        ("PMI_RANK=3", "PMI_RANK"),
+        ("PMI_ID=3", "PMI_ID"),
+        ("LOCAL_RANK=3 WORLD_SIZE=8", "LOCAL_RANK"),
+        ("LOCAL_RANK=0 WORLD_SIZE=8", "LOCAL_RANK"),
+    ] {
+        for outer in ["", script, daemon] {
+            let error = launched(&format!("{variables} {outer}")).unwrap_err();
+            assert!(
+                matches!(error, Error::InvalidSetting { setting, .. } if setting == blamed),
+                "{variables} {outer}: {error}"
+            );
+        }
+    }
+    assert!(launched("LOCAL_RANK=3").is_err());
+}
+
+#[test]
+fn partial_variables_that_agree_with_a_launcher_are_accepted() {
+    let srun = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1";
+    for partial in ["PMIX_RANK=5", "LOCAL_RANK=1 WORLD_SIZE=8", "WORLD_SIZE=8"] {
+        let found = launched(&format!("{partial} {srun}")).unwrap();
+        assert_eq!(found, (5, 8, Some(1)), "{partial}");
+    }
+    let torchrun = "PMIX_RANK=1 RANK=9 WORLD_SIZE=16 LOCAL_RANK=1";
+    assert_eq!(launched(torchrun).unwrap(), (9, 16, Some(1)));
+    let alone = launched("LOCAL_RANK=0 WORLD_SIZE=1").unwrap();
+    assert_eq!(alone, (0, 1, Some(0)));
+}
+
+const PTY_STEP: &str = "SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=8 \
+                        SLURM_LOCALID=0 SLURM_PTY_PORT=40000";
+
+#[test]
+fn an_interactive_shell_is_one_process_and_a_launcher_inside_it_is_not() {
+    let shell = format!("{PTY_STEP} SLURM_PROCID=0");
+    let salloc = "SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0 SLURM_STEP_ID=4294967290";
+    for (variables, place) in [
+        (salloc, (0, 1)),
+        (&shell, (0, 1)),
+        (&format!("{shell} PMIX_RANK=0"), (0, 1)),
+        (&format!("{shell} PMI_RANK=0 PMI_SIZE=8"), (0, 1)),
+        (
+            &format!("{shell} PMI_RANK=0 PMI_SIZE=8 MPI_LOCALRANKID=0"),
+            (0, 8),
+        ),
+        (&format!("{shell} RANK=0 WORLD_SIZE=4"), (0, 4)),
+        (&format!("{PTY_STEP} SLURM_PROCID=3"), (3, 8)),
+    ] {
+        let (rank, world_size, _) = launched(variables).unwrap();
+        assert_eq!((rank, world_size), place, "{variables}");
+    }
+}
+
+/// Runs itself again as Slurm would run a first task, with util-linux's `script` for a terminal.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_first_task_under_a_terminal_is_told_from_a_command_typed_there() {
+    use std::process::{Command, Stdio};
+
+    const NAME: &str = "a_first_task_under_a_terminal_is_told_from_a_command_typed_there";
+    if let Ok(task) = std::env::var("FIREBOX_TEST_TASK") {
+        let found = launched(&format!("{PTY_STEP} SLURM_PROCID=0 SLURM_TASK_PID={task}"));
+        return println!("<{:?}>", found.map(|(_, world_size, _)| world_size).ok());
+    }
+    let program = std::env::current_exe().unwrap();
+    let program = format!("'{}' --nocapture {NAME}", program.display());
+    for (command, expected) in [
+        (format!("exec {program}"), "<Some(8)>"),
+        (format!("{program}; true"), "<Some(8)>"),
+        // Job control is what sets an interactive shell's commands apart.
+        (format!("set -m; {program}; true"), "<Some(1)>"),
+        (format!("setsid --wait {program}; true"), "<None>"),
+    ] {
+        let command = format!("export FIREBOX_TEST_TASK=$$; {command}");
+        let mut script = Command::new("script");
+        script.args(["--quiet", "--command", &command, "/dev/null"]);
+        let Ok(output) = script.env("SHELL", "/bin/sh").stdin(Stdio::null()).output() else {
+            return eprintln!("skipped: there is no `script` command");
+        };
+        let output = String::from_utf8_lossy(&output.stdout);
+        assert!(output.contains(expected), "{command}: {output}");
+    }
+}
+
+#[test]
 fn broken_launcher_variables_are_named() {
     for (variables, expected) in [
         ("RANK=1", "`RANK`: it is set without WORLD_SIZE"),
