@@ -1,64 +1,44 @@
 //! What loaders and their iterators share.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::feed::{Bounds, Feed};
+use crate::error::Error;
+use crate::feed::Feed;
+use crate::pacing::Pacing;
 use crate::pipeline::{Load, Placement};
 use crate::plan::{Plan, Slice};
-use crate::planning::Planning;
+use crate::planning::{Planning, plan_epoch};
 use crate::pool::Pool;
-use crate::schedule::{Grouping, Schedule};
+use crate::schedule::Schedule;
 use crate::stats::Recorders;
-
-pub(crate) type LenFn = dyn Fn() -> usize + Send + Sync;
 
 /// What a loader shares with its slices and with its copies on other devices.
 pub(crate) struct Engine<B> {
     pub schedule: Arc<Schedule>,
-    pub source_len: Box<LenFn>,
     pub pipeline: Arc<dyn Load<B>>,
-    pub bounds: Bounds,
+    pub pacing: Arc<Pacing>,
     pub prefetch_next_epoch: bool,
-    pub loads_while_waiting: bool,
     pub skip_limit: usize,
     pub timeout: Option<Duration>,
     pub recorders: Mutex<Recorders>,
-    pub stale_warning: Once,
-    /// `None` when the consumer's own thread loads.
+    /// `None` without workers.
     pub pool: Option<Pool>,
 }
 
 impl<B> Engine<B> {
-    /// How many items of the data set an epoch that begins now runs over.
-    pub fn epoch_len(&self) -> usize {
-        if self.schedule.changing_data {
-            (self.source_len)()
-        } else {
-            self.schedule.len
-        }
-    }
-
-    /// Reports an epoch that begins with an outdated length.
-    pub fn check_length(&self) {
-        // The source may be what hangs, and a timeout cannot interrupt this thread.
-        if self.schedule.changing_data || self.timeout.is_some() {
-            return;
-        }
-        let (built, now) = (self.schedule.len, (self.source_len)());
-        if built != now {
-            self.report_stale_epoch(format_args!(
-                "the data set has {now} items, but its loader keeps to the {built} that it was built \
-                 with; set `changing_data(true)`, or build a new loader"
-            ));
-        }
-    }
-
-    pub fn report_stale_epoch(&self, warning: std::fmt::Arguments) {
-        self.recorders.lock().stale_epochs += 1;
-        self.stale_warning.call_once(|| log::warn!("{warning}"));
+    /// Runs `work`, which calls the user's code before `epoch` has a batch. With a timeout it goes to
+    /// a worker, because a thread cannot interrupt its own call.
+    pub fn start_planning<T: Send + 'static>(
+        &self,
+        epoch: usize,
+        work: impl Fn(&Arc<Schedule>) -> Result<T, Error> + Send + Sync + 'static,
+    ) -> Planning<T> {
+        let schedule = self.schedule.clone();
+        let workers = self.pool.as_ref().zip(self.timeout);
+        Planning::start(epoch, move || work(&schedule), workers)
     }
 }
 
@@ -74,24 +54,19 @@ pub(crate) struct View<B> {
 }
 
 impl<B> View<B> {
+    /// The plan that `epoch` would have if it began now, for counting.
     pub fn plan(&self, epoch: usize) -> Plan {
-        let engine = &self.engine;
-        Plan::new(&engine.schedule, &self.slice, epoch, engine.epoch_len())
+        let schedule = &self.engine.schedule;
+        Plan::new(schedule, &self.slice, epoch, schedule.expected_len())
     }
 
-    /// Plans an epoch that is about to run. The user's `batches` goes to a worker if there is a
-    /// timeout, because a thread cannot interrupt its own call.
-    pub fn start_planning(&self, epoch: usize, len: usize) -> Planning {
-        let engine = &self.engine;
-        let timeout =
-            (engine.timeout).filter(|_| matches!(engine.schedule.grouping, Grouping::Own(_)));
-        Planning::start(
-            &engine.schedule,
-            &self.slice,
-            epoch,
-            len,
-            engine.pool.as_ref().zip(timeout),
-        )
+    /// Plans an epoch that is about to run, over `len` items or else over all that there are now.
+    pub fn start_planning(&self, epoch: usize, len: Option<usize>) -> Planning<Arc<Plan>> {
+        let slice = self.slice.clone();
+        self.engine.start_planning(epoch, move |schedule| {
+            let len = len.map_or_else(|| schedule.current_len(), Ok)?;
+            plan_epoch(schedule, &slice, epoch, len)
+        })
     }
 }
 

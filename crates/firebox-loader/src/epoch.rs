@@ -34,18 +34,23 @@ pub struct Epoch<B> {
     moves_cursor: bool,
 }
 
-/// An epoch whose `batches` function has panicked or not answered in time.
+/// An epoch that could not begin, or whose `len` or `batches` has not answered in time.
 struct Unplanned {
-    planning: Planning,
+    planning: Planning<Arc<Plan>>,
     unreported: Option<Error>,
 }
 
 impl<B: Send + 'static> Epoch<B> {
-    pub(crate) fn planned_by(view: Arc<View<B>>, planning: Planning) -> Self {
+    pub(crate) fn planned_by(
+        view: Arc<View<B>>,
+        epoch: usize,
+        planning: Planning<Arc<Plan>>,
+    ) -> Self {
         match planning.wait() {
             Ok(plan) => Self::starting_at(view, plan, 0, 0),
             Err(error) => {
-                let mut epoch = Self::new(view, planning.stand_in(), None, 0, 0);
+                let stand_in = Arc::new(Plan::empty(&view.engine.schedule, epoch));
+                let mut epoch = Self::new(view, stand_in, None, 0, 0);
                 epoch.unplanned = Some(Unplanned {
                     planning,
                     unreported: Some(error),
@@ -62,27 +67,24 @@ impl<B: Send + 'static> Epoch<B> {
         skipped: usize,
     ) -> Self {
         let engine = &view.engine;
-        if view.slice.of == 0 && plan.rank_items > 0 {
-            engine.report_stale_epoch(format_args!(
-                "a slice of an empty epoch stays empty, but epoch {} has {} items",
-                plan.epoch, plan.rank_items
-            ));
+        let head_start = view.head_start.lock().take();
+        if let Some(feed) = head_start {
+            let begun = feed.plan();
+            if (begun.epoch, begun.len, 0) == (plan.epoch, plan.len, step) {
+                feed.mark_epoch_start();
+                return Self::new(view, begun, Some(feed), step, skipped);
+            }
         }
         let feed = engine.pool.is_some().then(|| {
             Feed::new(
                 engine.pipeline.clone(),
                 view.placement.clone(),
-                engine.bounds,
+                engine.pacing.clone(),
                 plan.clone(),
                 step,
             )
         });
         Self::new(view, plan, feed, step, skipped)
-    }
-
-    pub(crate) fn from_head_start(view: Arc<View<B>>, feed: Feed<B>) -> Self {
-        feed.mark_epoch_start();
-        Self::new(view, feed.plan().clone(), Some(feed), 0, 0)
     }
 
     pub(crate) fn resumed(mut self) -> Self {
@@ -129,11 +131,7 @@ impl<B: Send + 'static> Epoch<B> {
             ..
         } = &*self.plan;
         if self.ended {
-            State::new(
-                schedule,
-                self.view.engine.epoch_len(),
-                epoch.wrapping_add(1),
-            )
+            State::new(schedule, self.plan.next_len(), epoch.wrapping_add(1))
         } else {
             State::new(schedule, *len, *epoch).after(self.step, self.skipped_count())
         }
@@ -165,17 +163,15 @@ impl<B: Send + 'static> Epoch<B> {
 
     fn keep_workers_ahead(&mut self) {
         let engine = &self.view.engine;
-        let (Some(feed), Some(pool)) = (&mut self.feed, &engine.pool) else {
+        let (Some(feed), Some(pool)) = (&self.feed, &engine.pool) else {
             return;
         };
-        feed.top_up(pool);
-        if engine.prefetch_next_epoch
-            && feed.has_ordered_all()
-            && feed.plan().epoch == self.plan.epoch
-        {
-            feed.continue_with(Arc::new(self.view.plan(self.plan.epoch.wrapping_add(1))));
-            feed.top_up(pool);
+        if engine.prefetch_next_epoch && feed.has_started_all_of(&self.plan) {
+            let (epoch, len) = (self.plan.epoch.wrapping_add(1), self.plan.next_len());
+            let next = Plan::new(&engine.schedule, &self.view.slice, epoch, len);
+            feed.continue_with(Arc::new(next));
         }
+        feed.call_workers(pool);
         if self.steps_left() == 0 {
             *self.view.head_start.lock() = self.feed.take().filter(|_| engine.prefetch_next_epoch);
         }
@@ -207,20 +203,18 @@ impl<B: Send + 'static> Epoch<B> {
 
     fn load_next(&mut self) -> Result<Loaded<Built<B>>, Error> {
         let engine = &self.view.engine;
-        let Some(feed) = &mut self.feed else {
+        let (Some(feed), Some(pool)) = (&self.feed, &engine.pool) else {
             return Ok(engine
                 .pipeline
                 .load(&self.plan, self.step, &self.view.placement));
         };
-        if engine.loads_while_waiting {
-            feed.help();
-        }
-        feed.take(engine.timeout).ok_or_else(|| Error::Timeout {
-            epoch: self.plan.epoch,
-            batch: self.step,
-            indices: self.plan.indices(self.step),
-            timeout: engine.timeout.unwrap_or_default(),
-        })
+        feed.take(pool, engine.timeout)
+            .ok_or_else(|| Error::Timeout {
+                epoch: self.plan.epoch,
+                batch: self.step,
+                indices: self.plan.indices(self.step),
+                timeout: engine.timeout.unwrap_or_default(),
+            })
     }
 
     /// The limit is applied here and not by the workers, so that timing cannot move it.

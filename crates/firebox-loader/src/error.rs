@@ -60,7 +60,8 @@ pub enum Error {
         epoch: usize,
         /// The batch's number in the epoch, from 0.
         batch: usize,
-        /// The indices of the batch's items. Empty if the `batches` function has not answered.
+        /// The indices of the batch's items. Empty while the data set's `len` or the `batches`
+        /// function has not answered.
         indices: Vec<usize>,
         /// How long the consumer waited.
         timeout: Duration,
@@ -158,7 +159,7 @@ fn panic_message(payload: &(dyn Any + Send)) -> &str {
 
 fn awaited(indices: &[usize]) -> String {
     match indices {
-        [] => "not yet listed by `batches`".into(),
+        [] => "still waiting for `len` or `batches`".into(),
         _ => format!("items {}", List(indices)),
     }
 }

@@ -3,14 +3,17 @@
 mod builder;
 #[cfg(feature = "burn")]
 mod burn_support;
+mod documents;
 mod engine;
 mod epoch;
 mod error;
 mod feed;
+mod heap;
 mod items;
 mod launcher;
 mod loader;
 mod order;
+mod pacing;
 mod pipeline;
 mod plan;
 mod planning;
@@ -28,10 +31,11 @@ pub use builder::{Builder, Collated, TwoStage, Uncollated};
 pub use burn_support::DataLoaderBuilder;
 #[cfg(feature = "train")]
 pub use burn_support::supervised_training;
+pub use documents::{Documents, PackedRow};
 pub use epoch::Epoch;
 pub use error::{BoxError, Error, Stage};
 pub use loader::Loader;
-pub use order::PaddedLengths;
+pub use order::{PaddedLengths, Segment};
 pub use prefetch::Prefetch;
 /// The version of `rand` whose traits [`ItemRng`] implements.
 pub use rand;

@@ -38,23 +38,10 @@ impl<B: Send + 'static> Loader<B> {
         }
     }
 
-    /// The batches of `epoch`. Loading starts now, if the previous epoch has not started it.
+    /// The batches of `epoch`, over the data set as it is now. Loading starts with this call.
     pub fn epoch(&self, epoch: usize) -> Epoch<B> {
-        self.view.engine.check_length();
-        let head_start = self
-            .view
-            .head_start
-            .lock()
-            .take()
-            .filter(|feed| feed.plan().epoch == epoch);
-        match head_start {
-            Some(feed) => Epoch::from_head_start(self.view.clone(), feed),
-            None => Epoch::planned_by(
-                self.view.clone(),
-                self.view
-                    .start_planning(epoch, self.view.engine.epoch_len()),
-            ),
-        }
+        let planning = self.view.start_planning(epoch, None);
+        Epoch::planned_by(self.view.clone(), epoch, planning)
     }
 
     /// The batches of the start epoch, and at each later call those of the following one.
@@ -67,12 +54,9 @@ impl<B: Send + 'static> Loader<B> {
 
     /// The state of a run that has not begun.
     pub fn initial_state(&self) -> State {
-        let engine = &self.view.engine;
-        State::new(
-            &engine.schedule,
-            engine.epoch_len(),
-            self.view.cursor.lock().initial,
-        )
+        let schedule = &self.view.engine.schedule;
+        let epoch = self.view.cursor.lock().initial;
+        State::new(schedule, schedule.expected_len(), epoch)
     }
 
     /// The rest of the epoch in which `state` was taken. The batches before it are not read.
@@ -80,8 +64,7 @@ impl<B: Send + 'static> Loader<B> {
     /// Workers and depth may differ from the saved run's, and so may the world size if batch size
     /// times world size is the same. Anything else that would change the batches is refused.
     pub fn resume(&self, state: &State) -> Result<Epoch<B>, Error> {
-        let engine = &self.view.engine;
-        let len = state.check(&engine.schedule, engine.epoch_len())?;
+        let len = self.len_to_resume(state)?;
         let rest = match state.step() {
             0 => self.epoch(state.epoch()),
             _ => self.rest_of_epoch(state, len)?,
@@ -91,13 +74,17 @@ impl<B: Send + 'static> Loader<B> {
 
     /// Refuses a state of another data set or order, as [`resume`](Self::resume) does, but starts nothing.
     pub fn check(&self, state: &State) -> Result<(), Error> {
+        self.len_to_resume(state).map(drop)
+    }
+
+    fn len_to_resume(&self, state: &State) -> Result<usize, Error> {
         let engine = &self.view.engine;
-        state.check(&engine.schedule, engine.epoch_len()).map(drop)
+        let len = engine.start_planning(state.epoch(), |schedule| schedule.current_len());
+        state.check(&engine.schedule, len.wait()?)
     }
 
     fn rest_of_epoch(&self, state: &State, len: usize) -> Result<Epoch<B>, Error> {
-        self.view.engine.check_length();
-        let plan = self.view.start_planning(state.epoch(), len).wait()?;
+        let plan = self.view.start_planning(state.epoch(), Some(len)).wait()?;
         if state.step() > plan.global_steps {
             return Err(Error::StateMismatch {
                 what: "step",
@@ -105,7 +92,6 @@ impl<B: Send + 'static> Loader<B> {
                 current: format!("at most {}", plan.global_steps),
             });
         }
-        self.view.head_start.lock().take();
         Ok(Epoch::starting_at(
             self.view.clone(),
             plan,
@@ -159,8 +145,10 @@ impl<B> fmt::Debug for Loader<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let schedule = &self.view.engine.schedule;
         f.debug_struct("Loader")
-            .field("len", &schedule.len)
-            .field("order", &schedule.order_name(schedule.len))
+            .field(
+                "order",
+                &schedule.order_name(schedule.described_len.unwrap_or(0)),
+            )
             .field("seed", &schedule.seed)
             .field("batch_size", &schedule.batch_size)
             .field("shard", &schedule.shard)

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::{BoxError, Error, Stage};
+use crate::error::{BoxError, Error, Stage, guarded};
 use crate::items::{Failure, Items, run};
 use crate::plan::Plan;
-use crate::random::{Purpose, epoch_key};
 
 /// Where a batch should be built.
 #[derive(Clone, Default)]
@@ -49,7 +48,7 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
-    /// The worker's time.
+    /// The time of the stages that a worker can run.
     pub fn load_time(&self) -> Duration {
         self.read + self.collate
     }
@@ -57,7 +56,7 @@ impl Cost {
 
 /// A [`Pipeline`] without its item type.
 pub(crate) trait Load<B>: Send + Sync {
-    /// The workers' part.
+    /// The part that a worker can run. It does not panic.
     fn load(&self, plan: &Plan, step: usize, placement: &Placement) -> Loaded<Built<B>>;
 
     /// The consumer's part.
@@ -81,8 +80,16 @@ impl<I, B> Load<B> for Pipeline<I, B> {
             skipped: Vec::new(),
         };
         let batch = check_indices(&attempt.indices, plan, step).and_then(|()| {
-            let built = attempt.fetch(None).and_then(|items| attempt.collate(items));
-            attempt.salvage(built, Attempt::collate)
+            // Each stage catches its own panics. This is for the `Drop` of what a retry throws away.
+            let built = guarded(|| {
+                let built = attempt.fetch(None).and_then(|items| attempt.collate(items));
+                Ok(attempt.salvage(built, Attempt::collate))
+            });
+            built.map_err(|source| Error::Batch {
+                indices: attempt.indices.clone(),
+                stage: Stage::Collate,
+                source,
+            })?
         });
         attempt.into_loaded(batch)
     }
@@ -110,7 +117,7 @@ impl<I, B> Load<B> for Pipeline<I, B> {
 
 /// Only the caller's own batches can fail this.
 fn check_indices(indices: &[usize], plan: &Plan, step: usize) -> Result<(), Error> {
-    let len = plan.len;
+    let len = plan.schedule.items(plan.len);
     let problem = match indices.iter().find(|&&index| index >= len) {
         Some(index) => format!("holds index {index}, but the data set has {len} items"),
         None if indices.is_empty() => "is empty".into(),
@@ -218,9 +225,8 @@ impl<I, B> Attempt<'_, I, B> {
     /// Reads the batch's items, or `only` one.
     fn fetch(&mut self, only: Option<usize>) -> Result<Vec<I>, Failure> {
         let indices = only.as_ref().map_or(&*self.indices, std::slice::from_ref);
-        let key = epoch_key(self.plan.schedule.seed, self.plan.epoch, Purpose::Items);
         timed(&mut self.cost.read, || {
-            (self.pipeline.items.fetch)(indices, key)
+            (self.pipeline.items.fetch)(indices, self.plan)
         })
     }
 

@@ -1,8 +1,9 @@
 //! Cuts an epoch's order into the batches of one rank, as a pure function of the settings.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use crate::order::{Order, Packing, Segment, Shuffled};
 use crate::random::{Purpose, epoch_key};
 use crate::schedule::{Grouping, Schedule};
 use crate::shard::Sharding;
@@ -90,6 +91,8 @@ pub(crate) struct Plan {
     /// This rank's items, in all slices together.
     pub rank_items: usize,
     batches: Batches,
+    /// Made when the first packed row is read, since counting an epoch does not need it.
+    documents: OnceLock<Shuffled>,
 }
 
 enum Batches {
@@ -111,9 +114,10 @@ impl Plan {
             }
             Grouping::Own(batches) => Some(batches(epoch).into()),
         };
-        let positions = listed
-            .as_ref()
-            .map_or_else(|| schedule.order.positions(len), |all| all.len());
+        let positions = listed.as_ref().map_or_else(
+            || schedule.order.positions(schedule.items(len)),
+            |all| all.len(),
+        );
         let share = Share::new(schedule, positions);
         let global_steps = if schedule.drop_last {
             share.full_steps
@@ -153,19 +157,27 @@ impl Plan {
             global_steps,
             rank_items,
             batches,
+            documents: OnceLock::new(),
         }
     }
 
     /// Stands in for the plan of an epoch whose batches are not known.
-    pub fn empty(schedule: &Arc<Schedule>, epoch: usize, len: usize) -> Self {
+    pub fn empty(schedule: &Arc<Schedule>, epoch: usize) -> Self {
         Self {
             epoch,
             schedule: schedule.clone(),
-            len,
+            len: schedule.described_len.unwrap_or(0),
             global_steps: 0,
             rank_items: 0,
             batches: Batches::Listed(Vec::new()),
+            documents: OnceLock::new(),
         }
+    }
+
+    /// The length that the next epoch has if the data set stays as it is. This one may have been
+    /// resumed from before the data set grew.
+    pub fn next_len(&self) -> usize {
+        self.schedule.described_len.unwrap_or(self.len)
     }
 
     pub fn steps(&self) -> usize {
@@ -196,10 +208,23 @@ impl Plan {
                 let start = slice.start + step * share.batch_size;
                 let locals = start..start + self.items(step..step + 1);
                 let positions = locals.map(|local| share.position(local));
-                (self.schedule.order).indices(*order_key, self.len, positions)
+                let items = self.schedule.items(self.len);
+                (self.schedule.order).indices(*order_key, items, positions)
             }
             Batches::Listed(batches) => batches[step].clone(),
         }
+    }
+
+    /// What a packed row holds. Only a full shuffle moves the documents: blocks are there to keep
+    /// neighbours together.
+    pub fn segments(&self, packing: &Packing, row: usize) -> Vec<Segment> {
+        let shuffle = || {
+            let key = epoch_key(self.schedule.seed, self.epoch, Purpose::Documents);
+            packing.shuffled(key, self.len)
+        };
+        let shuffled = matches!(self.schedule.order, Order::Shuffled)
+            .then(|| self.documents.get_or_init(shuffle));
+        packing.segments(self.len, shuffled, row)
     }
 }
 

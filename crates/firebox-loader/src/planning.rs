@@ -1,85 +1,85 @@
-//! Makes an epoch's plan, which may call the user's `batches`, without hanging or panicking with it.
+//! Begins an epoch, which calls the user's `len` and `batches`, without hanging or panicking with them.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::error::{BoxError, Error, guarded};
+use crate::error::{Error, guarded};
 use crate::plan::{Plan, Slice};
 use crate::pool::{Pool, Work};
 use crate::schedule::Schedule;
 
-pub(crate) struct Planning {
-    request: Arc<Request>,
-    answer: Receiver<Result<Plan, BoxError>>,
+pub(crate) fn plan_epoch(
+    schedule: &Arc<Schedule>,
+    slice: &Slice,
+    epoch: usize,
+    len: usize,
+) -> Result<Arc<Plan>, Error> {
+    let plan = guarded(|| Ok(Plan::new(schedule, slice, epoch, len)))
+        .map_err(|panic| Error::invalid("batches", format!("for epoch {epoch} it {panic}")))?;
+    if slice.of == 0 && plan.rank_items > 0 {
+        let reason = format!(
+            "it was cut from an empty epoch, so it has no share of the {} items of epoch {epoch}; \
+             split the loader once it has items",
+            plan.rank_items
+        );
+        return Err(Error::invalid("slice", reason));
+    }
+    Ok(Arc::new(plan))
+}
+
+/// An answer that an epoch needs before its first batch.
+pub(crate) struct Planning<T> {
+    /// The pool runs it only for as long as this holds it.
+    _request: Arc<dyn Work>,
+    answer: Receiver<Result<T, Error>>,
+    epoch: usize,
     timeout: Duration,
 }
 
-struct Request {
-    schedule: Arc<Schedule>,
-    slice: Slice,
-    epoch: usize,
-    len: usize,
-    reply: Sender<Result<Plan, BoxError>>,
+struct Request<F, T> {
+    work: F,
+    reply: Sender<Result<T, Error>>,
 }
 
-impl Work for Request {
-    fn run(&self, _: Instant) {
-        let plan = guarded(|| Ok(Plan::new(&self.schedule, &self.slice, self.epoch, self.len)));
-        // Fails when the iterator was dropped, and then nobody wants the plan.
-        let _ = self.reply.send(plan);
+impl<F: Fn() -> Result<T, Error> + Send + Sync, T: Send> Work for Request<F, T> {
+    fn run(&self, _: Instant) -> bool {
+        // Fails when the iterator was dropped, and then nobody wants the answer.
+        let _ = self.reply.send((self.work)());
+        false
     }
 }
 
-impl Planning {
-    /// Plans on a worker if it is given workers and a timeout, and else here and now.
+impl<T: Send + 'static> Planning<T> {
+    /// Runs `work` on a worker if it is given workers and a timeout, and else here and now.
     pub fn start(
-        schedule: &Arc<Schedule>,
-        slice: &Slice,
         epoch: usize,
-        len: usize,
+        work: impl Fn() -> Result<T, Error> + Send + Sync + 'static,
         workers: Option<(&Pool, Duration)>,
     ) -> Self {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        let request = Arc::new(Request {
-            schedule: schedule.clone(),
-            slice: slice.clone(),
-            epoch,
-            len,
-            reply,
-        });
+        let request = Arc::new(Request { work, reply });
         match workers {
             Some((pool, _)) => pool.call(Arc::downgrade(&request) as Weak<dyn Work>),
-            None => request.run(Instant::now()),
+            None => drop(request.run(Instant::now())),
         }
         Self {
-            request,
+            _request: request,
             answer,
+            epoch,
             timeout: workers.map_or(Duration::MAX, |(_, timeout)| timeout),
         }
     }
 
     /// May be called again after a timeout.
-    pub fn wait(&self) -> Result<Arc<Plan>, Error> {
-        let (epoch, timeout) = (self.request.epoch, self.timeout);
-        match self.answer.recv_timeout(timeout) {
-            Ok(Ok(plan)) => Ok(Arc::new(plan)),
-            Ok(Err(panic)) => Err(Error::invalid(
-                "batches",
-                format!("for epoch {epoch} it {panic}"),
-            )),
-            Err(_) => Err(Error::Timeout {
-                epoch,
-                batch: 0,
-                indices: Vec::new(),
-                timeout,
-            }),
-        }
-    }
-
-    pub fn stand_in(&self) -> Arc<Plan> {
-        let request = &self.request;
-        Arc::new(Plan::empty(&request.schedule, request.epoch, request.len))
+    pub fn wait(&self) -> Result<T, Error> {
+        let timed_out = |_| Error::Timeout {
+            epoch: self.epoch,
+            batch: 0,
+            indices: Vec::new(),
+            timeout: self.timeout,
+        };
+        self.answer.recv_timeout(self.timeout).map_err(timed_out)?
     }
 }

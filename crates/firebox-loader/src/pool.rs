@@ -1,54 +1,115 @@
 //! The worker threads, which live as long as the loader.
 
-use std::sync::Weak;
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use parking_lot::{Condvar, Mutex};
 
 use crate::error::{Error, guarded};
+use crate::heap::HeapReserve;
 
 pub(crate) trait Work: Send + Sync {
-    /// Builds at most one batch, and never waits for a consumer: workers serve several.
-    fn run(&self, idle_since: Instant);
+    /// Builds at most one batch, and never waits for a consumer: workers serve several. Says
+    /// whether it wants another turn.
+    fn run(&self, idle_since: Instant) -> bool;
 }
 
 pub(crate) struct Pool {
-    // Declared first, so that it closes before `threads` waits for the workers to see that.
-    calls: Sender<Weak<dyn Work>>,
-    _threads: Threads,
+    queue: Arc<Queue>,
+    threads: Vec<JoinHandle<()>>,
+    /// Disconnects when the last worker has left.
+    exited: Receiver<()>,
+    patience: Option<Duration>,
+}
+
+struct Queue {
+    /// `None` once the pool is dropped.
+    calls: Mutex<Option<VecDeque<Weak<dyn Work>>>>,
+    changed: Condvar,
 }
 
 impl Pool {
     /// `patience` limits how long dropping the pool waits for a stalled worker.
     pub fn spawn(workers: usize, patience: Option<Duration>) -> Result<Self, Error> {
-        // Before the senders, which must be dropped first if a thread fails to start.
-        let mut threads;
-        let (alive, exited) = crossbeam_channel::bounded(0);
-        threads = Threads {
-            handles: Vec::new(),
+        // Before `alive`, which must be dropped first if a thread fails to start.
+        let mut pool;
+        let (alive, exited) = crossbeam_channel::bounded::<()>(0);
+        pool = Self {
+            queue: Arc::new(Queue {
+                calls: Mutex::new(Some(VecDeque::new())),
+                changed: Condvar::new(),
+            }),
+            threads: Vec::new(),
             exited,
             patience,
         };
-        // Carries no batches, and each feed has at most its depth of calls in it.
-        let (calls, queue) = crossbeam_channel::unbounded();
         for number in 0..workers {
-            let (queue, alive) = (queue.clone(), alive.clone());
-            let handle = thread::Builder::new()
+            let (queue, alive) = (pool.queue.clone(), alive.clone());
+            let thread = thread::Builder::new()
                 .name(format!("firebox-load-{number}"))
-                .spawn(move || on_worker_stream(|| serve(&queue, alive)));
-            threads.handles.push(handle.map_err(Error::Spawn)?);
+                .spawn(move || {
+                    on_worker_stream(|| queue.serve());
+                    drop(alive);
+                });
+            pool.threads.push(thread.map_err(Error::Spawn)?);
         }
-        Ok(Self {
-            calls,
-            _threads: threads,
-        })
+        Ok(pool)
+    }
+
+    pub fn workers(&self) -> usize {
+        self.threads.len()
     }
 
     /// Asks one worker to run `work`, unless it has been dropped by then.
     pub fn call(&self, work: Weak<dyn Work>) {
-        // Cannot fail: workers listen until this sender is dropped.
-        let _ = self.calls.send(work);
+        if let Some(calls) = &mut *self.queue.calls.lock() {
+            calls.push_back(work);
+        }
+        self.queue.changed.notify_one();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        *self.queue.calls.lock() = None;
+        self.queue.changed.notify_all();
+        let stalled =
+            |patience| self.exited.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
+        if !self.patience.is_some_and(stalled) {
+            for thread in self.threads.drain(..) {
+                let _ = thread.join();
+            }
+        }
+    }
+}
+
+impl Queue {
+    fn serve(&self) {
+        let mut reserve = HeapReserve::default();
+        let mut idle_since = Instant::now();
+        let mut unfinished = None;
+        while let Some(call) = self.next(unfinished.take()) {
+            // Loading catches its own panics. This is for the `Drop` of a batch that nobody wants.
+            let goes_on = guarded(|| Ok(call.upgrade().is_some_and(|work| work.run(idle_since))));
+            unfinished = goes_on.unwrap_or(false).then_some(call);
+            idle_since = Instant::now();
+            reserve.grow_if_short(idle_since);
+        }
+    }
+
+    /// Waits for a call. What is `unfinished` goes behind the others, so that iterators take turns.
+    fn next(&self, unfinished: Option<Weak<dyn Work>>) -> Option<Weak<dyn Work>> {
+        let mut calls = self.calls.lock();
+        calls.as_mut()?.extend(unfinished);
+        loop {
+            match calls.as_mut()?.pop_front() {
+                Some(call) => return Some(call),
+                None => self.changed.wait(&mut calls),
+            }
+        }
     }
 }
 
@@ -70,37 +131,4 @@ fn on_worker_stream(work: impl FnOnce()) {
 #[cfg(not(feature = "burn"))]
 fn on_worker_stream(work: impl FnOnce()) {
     work();
-}
-
-fn serve(queue: &Receiver<Weak<dyn Work>>, _alive: Sender<()>) {
-    let mut idle_since = Instant::now();
-    for work in queue {
-        if let Some(work) = work.upgrade() {
-            // Loading catches its own panics. This is for the `Drop` of a batch that nobody wants.
-            let _ = guarded(move || {
-                work.run(idle_since);
-                Ok(())
-            });
-            idle_since = Instant::now();
-        }
-    }
-}
-
-struct Threads {
-    handles: Vec<JoinHandle<()>>,
-    /// Disconnects when the last worker has left.
-    exited: Receiver<()>,
-    patience: Option<Duration>,
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        let stalled =
-            |patience| self.exited.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
-        if !self.patience.is_some_and(stalled) {
-            for handle in self.handles.drain(..) {
-                let _ = handle.join();
-            }
-        }
-    }
 }

@@ -17,11 +17,17 @@ pub(crate) fn derive(key: u64, branch: u64) -> u64 {
     mix(mix(key.wrapping_add(GOLDEN_GAMMA)).wrapping_add(branch.wrapping_mul(GOLDEN_GAMMA)))
 }
 
+/// Lets a saved state notice other lengths.
+pub(crate) fn fingerprint<'a>(values: impl IntoIterator<Item = &'a usize>) -> u64 {
+    (values.into_iter()).fold(0, |hash, &value| derive(hash, value as u64))
+}
+
 /// Keeps the order and the augmentation independent, although they share a seed.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Order = 0,
     Items = 1,
+    Documents = 2,
 }
 
 pub(crate) fn epoch_key(seed: u64, epoch: usize, purpose: Purpose) -> u64 {

@@ -10,8 +10,7 @@ pub trait Source: Send + Sync + 'static {
     /// One item.
     type Item;
 
-    /// The number of items. A loader keeps to the answer that it gets when it is built, unless
-    /// it has [`changing_data`](crate::Builder::changing_data).
+    /// The number of items. A loader asks at the start of each epoch.
     fn len(&self) -> usize;
 
     /// Whether there are no items.

@@ -72,11 +72,9 @@ impl State {
         }
         let grown = schedule.resumes_on_grown_data && self.len < len;
         let has_begun = self.step > 0;
-        if !grown && (has_begun || !schedule.changing_data) {
+        // An epoch that has not begun runs over the data set as it is then, as in an unbroken run.
+        if !grown && (has_begun || schedule.described_len.is_some()) {
             same("data set length", &self.len, &len)?;
-        } else if !grown && self.len != len {
-            let saved = self.len;
-            log::warn!("the state was saved with {saved} items, and the data set has {len}");
         }
         // Weighted draws are independent, so they can go on under other weights.
         let keeps_old_items = grown && has_begun && !matches!(schedule.order, Order::Weighted(_));
@@ -89,7 +87,7 @@ impl State {
         // The name of such an order holds a fingerprint of all weights or lengths.
         let renamed = grown
             && !keeps_old_items
-            && schedule.describes_items()
+            && schedule.described_len.is_some()
             && kind(&self.order) == kind(&current.order);
         if !renamed {
             same("order", &self.order, &current.order)?;

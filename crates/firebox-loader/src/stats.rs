@@ -16,15 +16,12 @@ pub struct Stats {
     pub batches: u64,
     /// Bad items left out.
     pub skipped_items: u64,
-    /// Epochs that left items out, or asked for some that are gone, because the data set's length
-    /// had changed.
-    pub stale_epochs: u64,
-    /// The consumer's time inside `next`, apart from `upload`. Without workers, that is all the
-    /// loading.
+    /// The consumer's time inside `next`, apart from `upload`. That includes the batches that it
+    /// loads itself.
     pub consumer_wait: Timing,
     /// The consumer's time between one batch and the next of an epoch.
     pub consumer_busy: Timing,
-    /// Workers' time with nothing to do, because the prefetch bound was reached.
+    /// Workers' time with nothing to do, because enough was loaded ahead.
     pub producer_wait: Timing,
     /// Reading items, `map` stages included.
     pub read: Timing,
@@ -93,13 +90,6 @@ impl fmt::Display for Stats {
         if !self.upload.total.is_zero() {
             write!(f, ", upload {:.1?}", self.upload.total)?;
         }
-        if self.stale_epochs > 0 {
-            write!(
-                f,
-                "; {} epochs ran over an outdated length",
-                self.stale_epochs
-            )?;
-        }
         match self.bottleneck() {
             Some(Bottleneck::Loading) => f.write_str("; loading is the bottleneck"),
             Some(Bottleneck::Consumer) => f.write_str("; the consumer is the bottleneck"),
@@ -110,7 +100,6 @@ impl fmt::Display for Stats {
 
 #[derive(Default)]
 pub(crate) struct Recorders {
-    pub stale_epochs: u64,
     skipped_items: u64,
     consumer_wait: Recorder,
     consumer_busy: Recorder,
@@ -137,7 +126,6 @@ impl Recorders {
         Stats {
             batches: self.consumer_wait.count(),
             skipped_items: self.skipped_items,
-            stale_epochs: self.stale_epochs,
             consumer_wait: timing(&self.consumer_wait),
             consumer_busy: timing(&self.consumer_busy),
             producer_wait: timing(&self.producer_wait),

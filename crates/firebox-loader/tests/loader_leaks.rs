@@ -34,7 +34,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Counts a thread from its first item until it ends.
+/// Counts a worker from its first item until it ends.
 struct Alive;
 
 impl Drop for Alive {
@@ -53,7 +53,14 @@ thread_local! {
 const ITEM: usize = 100_000;
 
 fn item() -> Vec<u8> {
-    ALIVE.with(|_| vec![1; ITEM])
+    // The test's own thread loads too, and outlives every loader.
+    if std::thread::current()
+        .name()
+        .is_some_and(|name| name.starts_with("firebox-"))
+    {
+        ALIVE.with(|_| ());
+    }
+    vec![1; ITEM]
 }
 
 fn loader(len: usize) -> Loader<Vec<Vec<u8>>> {
@@ -61,6 +68,7 @@ fn loader(len: usize) -> Loader<Vec<Vec<u8>>> {
         .shuffle(1)
         .workers(3)
         .prefetch(5)
+        .prefetch_next_epoch(true)
         .build()
         .unwrap()
 }

@@ -3,14 +3,16 @@ mod settings;
 
 use std::sync::Arc;
 
+use crate::documents::{Documents, PackedRow};
 use crate::error::{BoxError, Error};
 use crate::items::Items;
 use crate::loader::Loader;
 use crate::pipeline::{BuildFn, Built, Pipeline, Placement};
-use crate::plan::Slice;
+use crate::plan::{Plan, Slice};
 use crate::random::ItemRng;
+use crate::schedule::Grouping;
 use crate::source::Source;
-use settings::Settings;
+use settings::{PackingSetting, Settings};
 
 type CollateFn<I, B> = dyn Fn(Vec<I>, &Placement) -> Result<B, BoxError> + Send + Sync;
 type SizeFn<B> = dyn Fn(&B) -> usize + Send + Sync;
@@ -49,15 +51,38 @@ impl Loader<()> {
         let source = Arc::new(source);
         let reader = source.clone();
         Builder {
-            items: Items::new(move |indices| reader.read(indices)),
+            items: Items::new(move |indices, _| reader.read(indices)),
             collate: Uncollated,
             settings: Settings::new(Box::new(move || source.len())),
+        }
+    }
+
+    /// Starts a loader whose items are rows of `row_len` tokens: the documents end to end, cut
+    /// wherever a row is full. [`shuffle`](Builder::shuffle) mixes the documents and then the rows,
+    /// anew each epoch.
+    pub fn packed<D: Documents>(documents: D, row_len: usize) -> Builder<PackedRow<D::Token>> {
+        let documents = Arc::new(documents);
+        let (counted, measured) = (documents.clone(), documents.clone());
+        let mut settings = Settings::new(Box::new(move || counted.count()));
+        settings.packing = Some(PackingSetting {
+            row_len,
+            length: Box::new(move |document| measured.length(document)),
+        });
+        let read = move |rows: &[usize], plan: &Plan| {
+            let packing = (plan.schedule.packing.as_ref()).expect("it is set above");
+            let row = |&row| PackedRow::read(&documents, packing, plan.segments(packing, row));
+            rows.iter().map(row).collect()
+        };
+        Builder {
+            items: Items::new(read),
+            collate: Uncollated,
+            settings,
         }
     }
 }
 
 impl<I: 'static> Builder<I> {
-    /// Transforms each item on a worker. `map` gets the item, its index in the data set, and a
+    /// Transforms each item as it is loaded. `map` gets the item, its index in the data set, and a
     /// generator made from seed, epoch and that index.
     pub fn map<J: 'static>(
         self,
@@ -71,6 +96,13 @@ impl<I: 'static> Builder<I> {
         self,
         map: impl Fn(I, usize, &mut ItemRng) -> Result<J, BoxError> + Send + Sync + 'static,
     ) -> Builder<J> {
+        self.map_in_plan(move |item, index, rng, _| map(item, index, rng))
+    }
+
+    fn map_in_plan<J: 'static>(
+        self,
+        map: impl Fn(I, usize, &mut ItemRng, &Plan) -> Result<J, BoxError> + Send + Sync + 'static,
+    ) -> Builder<J> {
         Builder {
             items: self.items.map(map),
             collate: Uncollated,
@@ -78,7 +110,7 @@ impl<I: 'static> Builder<I> {
         }
     }
 
-    /// Turns each batch's items into one value, on a worker.
+    /// Turns each batch's items into one value, on the thread that read them.
     pub fn collate<B>(
         self,
         collate: impl Fn(Vec<I>) -> B + Send + Sync + 'static,
@@ -95,6 +127,24 @@ impl<I: 'static> Builder<I> {
             Placement::default(),
             Box::new(move |items, _| collate(items)),
         )
+    }
+
+    /// As [`collate`](Self::collate) under [`shuffle_by_length`](Self::shuffle_by_length), and
+    /// `collate` also gets the length to pad to: that of the batch's longest item, rounded up to one
+    /// of the [`padded_lengths`](Self::padded_lengths).
+    pub fn collate_padded<B>(
+        mut self,
+        collate: impl Fn(Vec<I>, usize) -> B + Send + Sync + 'static,
+    ) -> Builder<(I, usize), Collated<(I, usize), B>> {
+        self.settings.collates_padded = true;
+        self.map_in_plan(|item, index, _, plan| match &plan.schedule.grouping {
+            Grouping::ByLength(buckets) => Ok((item, buckets.padded_length(index))),
+            _ => unreachable!("`build` refuses any other order"),
+        })
+        .collate(move |items| {
+            let length = items.iter().map(|&(_, length)| length).fold(0, usize::max);
+            collate(items.into_iter().map(|(item, _)| item).collect(), length)
+        })
     }
 
     pub(crate) fn collate_at<B>(
@@ -127,7 +177,7 @@ impl<I: 'static, B: Send + 'static> Builder<I, Collated<I, B>> {
     ///
     /// A batch's size is known only once it is built, so each is expected to be as large as the
     /// latest. The limit can be passed by larger ones that were already started, at most one for
-    /// each worker. One batch is always allowed.
+    /// each thread. One batch is always allowed.
     pub fn prefetch_bytes(
         mut self,
         limit: usize,

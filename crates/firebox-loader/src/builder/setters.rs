@@ -65,8 +65,9 @@ impl<I, C> Builder<I, C> {
         self
     }
 
-    /// Tells [`shuffle_by_length`](Self::shuffle_by_length) that your collate function pads to one
-    /// of `sizes`. The batches then come in one shape for each size, and one for what is left over.
+    /// With [`shuffle_by_length`](Self::shuffle_by_length), the sizes that
+    /// [`collate_padded`](Self::collate_padded) is told to pad to. The batches then come in one shape
+    /// for each size, and one for what is left over.
     pub fn padded_lengths(mut self, sizes: PaddedLengths) -> Self {
         self.settings.padded_lengths = Some(sizes);
         self
@@ -109,7 +110,8 @@ impl<I, C> Builder<I, C> {
         self
     }
 
-    /// Lets [`Loader::resume`] take a state from before items were appended to the data set.
+    /// Lets [`Loader::resume`] go on in mid-epoch, or under an order made from weights or lengths,
+    /// after items were appended to the data set.
     ///
     /// The interrupted epoch ends as it would have, over the items that it began with, and the new
     /// ones join in the next. Weighted draws use the new weights at once. Default: false.
@@ -120,38 +122,33 @@ impl<I, C> Builder<I, C> {
         self
     }
 
-    /// For a data set whose items or length change between epochs, or whose reads have effects:
-    /// each epoch asks for the length, and nothing is read before it begins. Default: false.
-    pub fn changing_data(mut self, changing: bool) -> Self {
-        self.settings.changing_data = changing;
-        self
-    }
-
-    /// The number of loading threads. With 0, the consumer's thread loads on demand. Default: 1.
+    /// The number of loading threads. The consumer's thread loads too: when it would otherwise wait,
+    /// and alone when batches cost less than waking a worker. With 0 it always does. Default: 1.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = workers;
         self
     }
 
-    /// Whether the consumer's thread, when its batch is not ready, builds a later one instead of
-    /// sleeping, and so counts as one more worker. For a loop that loading holds back. Default: false.
-    pub fn load_while_waiting(mut self, enabled: bool) -> Self {
-        self.settings.loads_while_waiting = enabled;
-        self
-    }
-
     /// The most batches that are ready or being built for one iterator; so no more workers than
-    /// this can serve it. More than 4,096 counts as 4,096. Default: twice the workers, at least 4,
+    /// this can serve it. More than 4,096 counts as 4,096. Default: two for each thread that loads,
     /// and up to 64 as long as they take a millisecond to load together.
     pub fn prefetch(mut self, batches: usize) -> Self {
         self.settings.prefetch = Some(batches);
         self
     }
 
-    /// Whether workers go on into the next epoch as this one ends. Switch it off for a single
-    /// pass. Default: true, but never with `batches` or `changing_data`.
+    /// Lets workers go on into the next epoch as this one ends. That states that the items do not
+    /// change between epochs, and that reading them has no effects. Never with `batches`.
+    /// Default: false.
     pub fn prefetch_next_epoch(mut self, enabled: bool) -> Self {
         self.settings.prefetch_next_epoch = enabled;
+        self
+    }
+
+    /// Makes one worker read every batch, in order, for a data set that draws as it is read.
+    #[cfg(feature = "burn")]
+    pub(crate) fn workers_only(mut self, workers_only: bool) -> Self {
+        self.settings.workers_only = workers_only;
         self
     }
 
@@ -162,8 +159,9 @@ impl<I, C> Builder<I, C> {
         self
     }
 
-    /// Gives [`Error::Timeout`](crate::Error::Timeout) when the consumer has waited this long for a batch. Dropping the
-    /// loader then waits no longer than this for a stalled worker. Default: none.
+    /// Gives [`Error::Timeout`](crate::Error::Timeout) when the consumer has waited this long for a
+    /// batch. Dropping the loader then waits no longer than this for a stalled worker. Only workers
+    /// load then, because a thread cannot interrupt its own read. Default: none.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = Some(timeout);
         self

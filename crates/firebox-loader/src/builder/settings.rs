@@ -1,20 +1,20 @@
 //! What a builder collects, its defaults, and the combinations that are refused.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, LenFn};
+use crate::engine::Engine;
 use crate::error::{Error, at_least_one};
-use crate::feed::Bounds;
-use crate::order::{Blocks, Buckets, Order, PaddedLengths, Weighted};
+use crate::order::{Blocks, Buckets, Order, Packing, PaddedLengths, Weighted};
+use crate::pacing::{Pacing, RunningMean};
 use crate::pipeline::Load;
 use crate::pool::Pool;
-use crate::schedule::{BatchesFn, Grouping, Schedule};
+use crate::schedule::{BatchesFn, Grouping, LenFn, Schedule};
 use crate::shard::{Shard, Sharding};
 
-/// Every batch on the way has a channel, so a depth that means "no limit" still needs one.
+/// A depth that means "no limit" still needs one, or an endless epoch would fill the memory.
 const MAX_DEPTH: usize = 4096;
 /// How far the default depth grows for batches that load in microseconds.
 const CHEAP_DEPTH: usize = 64;
@@ -34,22 +34,34 @@ pub(crate) enum OrderSetting {
     Batches(Box<BatchesFn>),
 }
 
+impl OrderSetting {
+    fn describes_items(&self) -> bool {
+        matches!(self, Self::Weighted { .. } | Self::ByLength(_))
+    }
+}
+
+/// How documents are cut into rows.
+pub(crate) struct PackingSetting {
+    pub row_len: usize,
+    pub length: Box<dyn Fn(usize) -> usize + Send + Sync>,
+}
+
 pub(crate) struct Settings {
-    len: usize,
     source_len: Box<LenFn>,
     pub seed: u64,
     pub order: OrderSetting,
     pub batch_size: Option<usize>,
     pub token_budget: Option<usize>,
     pub padded_lengths: Option<PaddedLengths>,
+    pub collates_padded: bool,
+    pub packing: Option<PackingSetting>,
     pub drop_last: bool,
     pub shard: Shard,
     pub sharding: Sharding,
     pub start_epoch: usize,
     pub resumes_on_grown_data: bool,
-    pub changing_data: bool,
     pub workers: usize,
-    pub loads_while_waiting: bool,
+    pub workers_only: bool,
     pub prefetch: Option<usize>,
     pub prefetch_bytes: Option<usize>,
     pub prefetch_next_epoch: bool,
@@ -60,24 +72,24 @@ pub(crate) struct Settings {
 impl Settings {
     pub fn new(source_len: Box<LenFn>) -> Self {
         Self {
-            len: source_len(),
             source_len,
             seed: 0,
             order: OrderSetting::Sequential,
             batch_size: None,
             token_budget: None,
             padded_lengths: None,
+            collates_padded: false,
+            packing: None,
             drop_last: false,
             shard: Shard::ALONE,
             sharding: Sharding::default(),
             start_epoch: 0,
             resumes_on_grown_data: false,
-            changing_data: false,
             workers: 1,
-            loads_while_waiting: false,
+            workers_only: false,
             prefetch: None,
             prefetch_bytes: None,
-            prefetch_next_epoch: true,
+            prefetch_next_epoch: false,
             skip_limit: 0,
             timeout: None,
         }
@@ -113,6 +125,7 @@ impl Settings {
         for (is_set, setting) in [
             (self.token_budget.is_some(), "token_budget"),
             (self.padded_lengths.is_some(), "padded_lengths"),
+            (self.collates_padded, "collate_padded"),
         ] {
             refuse_if(
                 is_set && !by_length,
@@ -121,10 +134,10 @@ impl Settings {
             )?;
         }
         refuse_if(
-            self.changing_data
-                && (by_length || matches!(self.order, OrderSetting::Weighted { .. })),
-            "changing_data",
-            "weights and lengths describe the items as they are now",
+            self.packing.is_some()
+                && (self.order.describes_items() || matches!(self.order, OrderSetting::Batches(_))),
+            "packed",
+            "its rows come in order, or by `shuffle` or `shuffle_blocks`",
         )?;
         refuse_if(
             self.drop_last && self.sharding == Sharding::ExactlyOnce,
@@ -137,11 +150,6 @@ impl Settings {
             "expected more than zero",
         )?;
         refuse_if(
-            self.timeout.is_some() && self.loads_while_waiting,
-            "timeout",
-            "it cannot be combined with `load_while_waiting`, because a thread cannot interrupt its own read",
-        )?;
-        refuse_if(
             self.timeout.is_some() && self.workers == 0,
             "timeout",
             "it needs at least one worker, because a thread cannot interrupt its own read",
@@ -151,6 +159,12 @@ impl Settings {
     /// Checks the settings and starts the workers.
     pub fn start<B>(self, pipeline: Arc<dyn Load<B>>) -> Result<Engine<B>, Error> {
         self.check()?;
+        let described_len =
+            (self.order.describes_items() || self.packing.is_some()).then(&self.source_len);
+        let len = described_len.unwrap_or(0);
+        let packing = (self.packing)
+            .map(|packing| Packing::new(packing.row_len, (0..len).map(packing.length)))
+            .transpose()?;
         let (order, grouping) = match self.order {
             OrderSetting::Sequential => (Order::Sequential, Grouping::Runs),
             OrderSetting::Shuffled => (Order::Shuffled, Grouping::Runs),
@@ -162,19 +176,20 @@ impl Settings {
                 Grouping::Runs,
             ),
             OrderSetting::Weighted { weights, draws } => (
-                Order::Weighted(Weighted::new(&weights, draws, self.len)?),
+                Order::Weighted(Weighted::new(&weights, draws, len)?),
                 Grouping::Runs,
             ),
             OrderSetting::ByLength(lengths) => {
                 let sizes = self.padded_lengths.unwrap_or_default();
                 let buckets =
-                    Buckets::new(lengths, self.len, sizes, self.batch_size, self.token_budget)?;
+                    Buckets::new(lengths, len, sizes, self.batch_size, self.token_budget)?;
                 (Order::Sequential, Grouping::ByLength(buckets))
             }
             OrderSetting::Batches(batches) => (Order::Sequential, Grouping::Own(batches)),
         };
         let schedule = Schedule {
-            len: self.len,
+            source_len: self.source_len,
+            described_len,
             seed: self.seed,
             batch_size: match grouping {
                 Grouping::Runs => self.batch_size.unwrap_or(1),
@@ -182,29 +197,29 @@ impl Settings {
             },
             order,
             grouping,
+            packing,
             drop_last: self.drop_last,
             shard: self.shard,
             sharding: self.sharding,
-            changing_data: self.changing_data,
             resumes_on_grown_data: self.resumes_on_grown_data,
         };
-        let threads = self.workers + usize::from(self.loads_while_waiting);
-        let depth = self.prefetch.unwrap_or((2 * threads).max(4)).min(MAX_DEPTH);
+        let depth = (self.prefetch.unwrap_or(2 * (self.workers + 1))).min(MAX_DEPTH);
         Ok(Engine {
-            prefetch_next_epoch: self.prefetch_next_epoch && schedule.is_known_ahead(),
-            loads_while_waiting: self.loads_while_waiting,
+            // `batches` may depend on how the epoch before went.
+            prefetch_next_epoch: self.prefetch_next_epoch
+                && !matches!(schedule.grouping, Grouping::Own(_)),
             schedule: Arc::new(schedule),
-            source_len: self.source_len,
             pipeline,
-            bounds: Bounds {
-                batches: depth,
-                cheap_batches: self.prefetch.map_or(depth.max(CHEAP_DEPTH), |_| depth),
+            pacing: Arc::new(Pacing {
+                depth,
+                cheap_depth: self.prefetch.map_or(depth.max(CHEAP_DEPTH), |_| depth),
                 bytes: self.prefetch_bytes,
-            },
+                consumer_loads: self.timeout.is_none() && !self.workers_only,
+                load_time: RunningMean::default(),
+            }),
             skip_limit: self.skip_limit,
             timeout: self.timeout,
             recorders: Mutex::default(),
-            stale_warning: Once::new(),
             pool: (self.workers > 0)
                 .then(|| Pool::spawn(self.workers, self.timeout))
                 .transpose()?,

@@ -11,8 +11,7 @@ use crate::loader::Loader;
 use crate::pipeline::Placement;
 
 /// Burn's `DataLoaderBuilder`, method for method, so that changing the `use` line is the whole
-/// switch. Like Burn's, it reads nothing of an epoch, not even the length, before that begins.
-/// [`Loader::from_dataset`] has the other settings.
+/// switch. [`Loader::from_dataset`] has the other settings.
 #[must_use]
 pub struct DataLoaderBuilder<I, O> {
     batcher: BoxedBatcher<I, O>,
@@ -78,7 +77,8 @@ impl<I: 'static, O: Send + 'static> DataLoaderBuilder<I, O> {
             )
             .batch_size(self.batch_size)
             .workers(self.workers)
-            .changing_data(true);
+            // Burn's one worker reads in order, and a seeded `SamplerDataset` repeats only then.
+            .workers_only(self.workers == 1);
         if let Some(seed) = self.seed {
             builder = builder.shuffle(seed);
         }

@@ -55,8 +55,8 @@ impl Loader<()> {
 }
 
 impl<I: 'static> Builder<I> {
-    /// Builds each batch on `device` with a Burn batcher, on a worker. For a batcher that does much
-    /// on the host; one that only uploads is better off in [`upload_with`](Self::upload_with).
+    /// Builds each batch on `device` with a Burn batcher, on the thread that read its items. For a
+    /// batcher that does much on the host; one that only uploads is better off in [`upload_with`](Self::upload_with).
     ///
     /// `DataLoader::to_device`, which `Learner` calls, replaces the device.
     pub fn batcher<B>(
@@ -67,23 +67,7 @@ impl<I: 'static> Builder<I> {
         self.batcher_at(Placement::on(device), batcher)
     }
 
-    /// As [`batcher`](Self::batcher), and the worker then flushes the device. For a batcher that
-    /// computes there: a lazy backend would leave that work queued until the batch is used.
-    pub fn flushing_batcher<B>(
-        self,
-        batcher: impl Batcher<I, B> + 'static,
-        device: &Device,
-    ) -> Builder<I, Collated<I, B>> {
-        let collate = move |items, placement: &Placement| {
-            let device = placement.device();
-            let batch = batcher.batch(items, &device);
-            device.flush()?;
-            Ok(batch)
-        };
-        self.collate_at(Placement::on(device), Box::new(collate))
-    }
-
-    /// Leaves reading and `map` to the workers, and runs `batcher` on the consumer's thread, as
+    /// Reads and maps ahead, and runs `batcher` on the consumer's thread, as
     /// [`upload`](Builder::upload) does.
     pub fn upload_with<B>(
         self,
@@ -109,7 +93,7 @@ impl<I: 'static> Builder<I> {
 }
 
 impl<I: 'static, H: Send + 'static> Builder<I, Collated<I, H>> {
-    /// Turns what the workers have collated into a batch on `device`, on the consumer's thread, when
+    /// Turns what was collated into a batch on `device`, on the consumer's thread, when
     /// the batch is asked for. A step is quickest with tensors that its own thread made, and the
     /// batches that wait take no device memory.
     ///

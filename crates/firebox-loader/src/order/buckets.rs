@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use super::padded::PaddedLengths;
 use super::permutation::Permutation;
 use crate::error::{Error, at_least_one};
-use crate::random::derive;
+use crate::random::{self, derive};
 
 /// An item is sorted as if it were up to a sixteenth longer, so that it meets other neighbours each
 /// epoch even where no two lengths are equal. This is the 1 against which 16 random bits are that.
@@ -85,7 +85,7 @@ impl Buckets {
         if let Some((_, batches)) = latest.as_ref().filter(|(asked, _)| *asked == (key, len)) {
             return batches.clone();
         }
-        let mut items = shuffled(derive(key, 0), len);
+        let mut items = Permutation::new(derive(key, 0), len).all();
         if drop_last && self.token_budget.is_none() {
             // Before sorting, or it would always be the shortest that are left out.
             items.truncate(len - len % self.max_items);
@@ -93,10 +93,14 @@ impl Buckets {
         let stretch_key = derive(key, 1);
         items.sort_by_cached_key(|&item| Reverse(self.sorted_as(item, stretch_key)));
         let runs = self.cut(&items);
-        let order = shuffled(derive(key, 2), runs.len());
+        let order = Permutation::new(derive(key, 2), runs.len()).all();
         let batches: Batches = order.into_iter().map(|run| runs[run].to_vec()).collect();
         *latest = Some(((key, len), batches.clone()));
         batches
+    }
+
+    pub fn padded_length(&self, item: usize) -> usize {
+        self.sizes.round(self.lengths[item])
     }
 
     /// Items that are padded to one size are equal, and so stay in their random order.
@@ -116,7 +120,7 @@ impl Buckets {
         while !items.is_empty() {
             let mut longest = 0;
             let fits = |&(&item, count): &(&usize, usize)| {
-                longest = self.sizes.round(self.lengths[item]).max(longest);
+                longest = self.padded_length(item).max(longest);
                 longest.saturating_mul(count) <= budget
             };
             // At least one, because `new` has checked that every item fits alone.
@@ -133,13 +137,6 @@ impl Buckets {
     }
 }
 
-fn shuffled(key: u64, len: usize) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..len);
-    Permutation::new(key, len).apply(&mut order);
-    order
-}
-
 fn fingerprint(lengths: &[usize], sizes: &PaddedLengths) -> u64 {
-    let values = sizes.sizes().iter().chain(lengths);
-    values.fold(0, |hash, &value| derive(hash, value as u64))
+    random::fingerprint(sizes.sizes().iter().chain(lengths))
 }

@@ -2,12 +2,15 @@
 
 mod blocks;
 mod buckets;
+mod packing;
 mod padded;
 mod permutation;
 mod weighted;
 
 pub(crate) use blocks::Blocks;
 pub(crate) use buckets::Buckets;
+pub use packing::Segment;
+pub(crate) use packing::{Packing, Shuffled};
 pub use padded::PaddedLengths;
 use permutation::Permutation;
 pub(crate) use weighted::Weighted;

@@ -31,6 +31,12 @@ impl Permutation {
         value as usize
     }
 
+    pub fn all(&self) -> Vec<usize> {
+        let mut elements = Vec::from_iter(0..self.len as usize);
+        self.apply(&mut elements);
+        elements
+    }
+
     /// Replaces each position by its element. Each pass takes one step of every walk that has not
     /// ended, without a branch, so the processor overlaps the positions' rounds.
     pub fn apply(&self, positions: &mut [usize]) {

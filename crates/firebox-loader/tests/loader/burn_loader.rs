@@ -134,16 +134,18 @@ fn devices_keep_their_shares_when_an_epoch_holds_more_or_fewer_items() {
 }
 
 #[test]
-fn items_that_a_split_of_an_empty_epoch_cannot_reach_are_reported() {
+fn items_that_a_split_of_an_empty_epoch_cannot_reach_are_an_error() {
     let loader = indices(1)
         .batches(|epoch| vec![vec![0]; epoch])
         .build()
         .unwrap();
     let part = loader.slice(0, 0);
-    for stale_epochs in [0, 1] {
-        assert!(pass(&*part).is_empty());
-        assert_eq!(loader.stats().stale_epochs, stale_epochs);
-    }
+    assert!(pass(&*part).is_empty());
+    let error = part.iter().next().unwrap().unwrap_err().to_string();
+    assert!(
+        error.contains("no share of the 1 items of epoch 1"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -262,6 +264,28 @@ fn the_drop_in_draws_each_item_of_a_sampler_without_replacement_once_an_epoch() 
     for _ in 0..5 {
         assert_eq!(sorted(pass(&*loader).concat()), items);
     }
+}
+
+/// Each read gives the next number, as a sampler gives its next draw.
+struct Drawing(Counter);
+
+impl Dataset<usize> for Drawing {
+    fn get(&self, _: usize) -> Result<usize, DatasetError> {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        self.0.add(1);
+        Ok(self.0.get() - 1)
+    }
+
+    fn len(&self) -> usize {
+        40
+    }
+}
+
+#[test]
+fn with_one_worker_the_drop_in_reads_in_order_as_burns_does() {
+    let builder = DataLoaderBuilder::new(AsIs).batch_size(4).num_workers(1);
+    let loader = (builder.set_device(Device::flex())).build(Drawing(Counter::default()));
+    assert_eq!(pass(&*loader).concat(), Vec::from_iter(0..40));
 }
 
 #[derive(Clone, Default)]

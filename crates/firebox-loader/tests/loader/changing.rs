@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use firebox_loader::{BoxError, Builder, Error, Loader, Source, State};
+use firebox_loader::{BoxError, Builder, Error, Loader, Source, State, from_fn};
 
-use crate::{Counter, all, every_order, indices, sorted, uneven_lengths};
+use crate::{Counter, all, counted, every_order, indices, sorted, uneven_lengths};
 
 /// As many items as the counter says.
 struct Growing(Counter);
@@ -40,9 +40,9 @@ fn stopped(builder: Builder<usize>, steps: usize) -> State {
 }
 
 #[test]
-fn with_changing_data_each_epoch_has_the_length_of_its_day() {
+fn each_epoch_has_the_length_of_its_day() {
     let (builder, len) = growing(6);
-    let loader = builder.changing_data(true).build().unwrap();
+    let loader = builder.build().unwrap();
     let mut state = loader.initial_state();
     for expected in [6, 11, 16] {
         assert_eq!(loader.num_items(), expected);
@@ -54,24 +54,98 @@ fn with_changing_data_each_epoch_has_the_length_of_its_day() {
         state = batches.state();
         len.add(5);
     }
-    assert_eq!(loader.stats().stale_epochs, 0);
 }
 
 #[test]
-fn without_it_epochs_over_an_outdated_length_are_counted() {
-    let (builder, len) = growing(6);
-    let loader = builder.build().unwrap();
+fn items_that_change_between_epochs_are_never_served_stale() {
+    let version = Counter::default();
+    let read = version.clone();
+    let source = from_fn(100, move |_| {
+        std::thread::sleep(Duration::from_micros(50));
+        Ok(read.get())
+    });
+    let loader = Loader::builder(source).batch_size(25).workers(2);
+    let loader = loader.build().unwrap();
     for epoch in 0..3 {
-        assert_eq!(all(loader.epoch(epoch)).concat().len(), 6);
-        len.add(1);
+        assert_eq!(all(loader.epoch(epoch)).concat(), [epoch; 100]);
+        std::thread::sleep(Duration::from_millis(30));
+        version.add(1);
     }
-    let stats = loader.stats();
-    assert_eq!(stats.stale_epochs, 2);
-    assert!(
-        stats
-            .to_string()
-            .contains("2 epochs ran over an outdated length")
+}
+
+#[test]
+fn nothing_of_an_epoch_is_read_before_it_begins() {
+    let (builder, reads) = counted(3);
+    let loader = builder.prefetch(10).build().unwrap();
+    reads.settles_at(0);
+    all(loader.epoch(0));
+    reads.settles_at(3);
+}
+
+#[test]
+fn an_epoch_that_was_prefetched_over_another_length_starts_anew() {
+    let (builder, len) = growing(10);
+    let loader = builder.prefetch_next_epoch(true).build().unwrap();
+    all(loader.epoch(0));
+    len.add(90);
+    assert_eq!(
+        sorted(all(loader.epoch(1)).concat()),
+        Vec::from_iter(0..100)
     );
+}
+
+#[test]
+fn weights_or_lengths_of_fewer_items_than_there_are_now_are_an_error() {
+    let orders: [fn(Builder<usize>) -> Builder<usize>; 2] = [
+        |builder| builder.weighted(1, [1.0; 6], 6),
+        |builder| builder.shuffle_by_length(1, [3; 6]),
+    ];
+    for order in orders {
+        let (builder, len) = growing(6);
+        let loader = order(builder).build().unwrap();
+        let mut batches = loader.epoch(0);
+        assert_eq!(all(batches.by_ref()).concat().len(), 6);
+        len.add(1);
+        let errors = [
+            loader.epoch(1).next().unwrap().unwrap_err(),
+            loader.resume(&batches.state()).unwrap_err(),
+        ];
+        for error in errors.map(|error| error.to_string()) {
+            assert!(error.contains("has 7 items now"), "{error}");
+        }
+    }
+}
+
+/// Its length is what the function says.
+struct Asking<F>(F);
+
+impl<F: Fn() -> usize + Send + Sync + 'static> Source for Asking<F> {
+    type Item = usize;
+
+    fn len(&self) -> usize {
+        self.0()
+    }
+
+    fn read(&self, indices: &[usize]) -> Result<Vec<usize>, BoxError> {
+        Ok(indices.to_vec())
+    }
+}
+
+#[test]
+fn a_length_that_stalls_times_out_and_one_that_panics_is_an_error() {
+    let (release, gate) = crossbeam_channel::bounded::<()>(0);
+    let stalling = Loader::builder(Asking(move || (gate.recv(), 2).1));
+    let loader = stalling.timeout(Duration::from_millis(20)).build().unwrap();
+    let mut batches = loader.epoch(0);
+    assert!(matches!(batches.next(), Some(Err(Error::Timeout { .. }))));
+    let checked = loader.check(&batches.state());
+    assert!(matches!(checked, Err(Error::Timeout { .. })));
+    drop(release);
+    assert_eq!(batches.flatten().collect::<Vec<_>>(), [[0], [1]]);
+
+    let loader = Loader::builder(Asking(|| panic!("boom"))).build().unwrap();
+    let error = loader.epoch(0).next().unwrap().unwrap_err();
+    assert_eq!(error.to_string(), "invalid `len`: it panicked: boom");
 }
 
 #[test]
@@ -184,7 +258,7 @@ fn a_stalled_batches_function_times_out_and_loses_nothing() {
     for _ in 0..2 {
         assert_eq!(
             batches.next().unwrap().unwrap_err().to_string(),
-            "batch 0 of epoch 4 (not yet listed by `batches`) did not arrive within 20ms"
+            "batch 0 of epoch 4 (still waiting for `len` or `batches`) did not arrive within 20ms"
         );
     }
     assert_eq!((batches.state().epoch(), batches.state().step()), (4, 0));

@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 use firebox_loader::{Builder, Loader};
 
 use crate::burn_loader::Doubling;
-use crate::{all, indices};
+use crate::{HOUR, all, counted, indices};
 
 /// One test, because a reading counts the memory of every thread.
 #[test]
@@ -23,6 +23,18 @@ fn wgpu_batches_are_right_on_the_consumers_thread_and_memory_grows_with_neither_
     };
     memory_is_flat_over_100_epochs(&device);
     memory_is_the_same_for_one_worker_and_for_eight(&device);
+    batches_of_the_consumer_and_of_a_worker_mix(&device);
+}
+
+fn batches_of_the_consumer_and_of_a_worker_mix(device: &Device) {
+    let builder = counted(40).0.batcher(Doubling { width: 1 }, device);
+    let batches = all(builder.build().unwrap().epoch(0));
+    let values = Tensor::cat(batches, 0).into_data();
+    assert!(
+        values
+            .iter::<f32>()
+            .eq((0..40).map(|item| 2.0 * item as f32))
+    );
 }
 
 fn memory_is_flat_over_100_epochs(device: &Device) {
@@ -34,6 +46,7 @@ fn memory_is_flat_over_100_epochs(device: &Device) {
     let loader = set()
         .batcher(Doubling { width: WIDTH }, device)
         .workers(1)
+        .timeout(HOUR)
         .prefetch(DEPTH as usize)
         .build()
         .unwrap();
@@ -71,15 +84,11 @@ fn memory_is_the_same_for_one_worker_and_for_eight(device: &Device) {
     let all_at_work = |workers: usize| {
         let everyone = Arc::new(Barrier::new(workers));
         let builder = indices(8).map(move |item, _, _| (everyone.wait(), item).1);
-        builder
-            .workers(workers)
-            .prefetch(8)
-            .prefetch_next_epoch(false)
+        builder.workers(workers).prefetch(8).timeout(HOUR)
     };
     let column = || Doubling { width: 1 };
-    let ways: [&dyn Fn(Builder<usize>) -> _; 3] = [
+    let ways: [&dyn Fn(Builder<usize>) -> _; 2] = [
         &|builder| builder.batcher(column(), device).build(),
-        &|builder| builder.flushing_batcher(column(), device).build(),
         &|builder| builder.upload_with(column(), device).build(),
     ];
     for way in ways {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use firebox_loader::{BoxError, Builder, Error, Loader, Source, Stage, from_fn};
 
-use crate::{all, indices};
+use crate::{HOUR, all, indices};
 
 fn bad_at(len: usize, bad: &'static [usize]) -> Builder<usize> {
     Loader::builder(from_fn(len, |index| {
@@ -196,6 +196,23 @@ fn one_bad_item_too_many_is_an_error_even_across_a_resume() {
         outcomes(loader.resume(&batches.state()).unwrap()),
         expected[1..]
     );
+}
+
+#[test]
+fn a_batch_that_panics_as_it_is_thrown_away_is_an_error_and_no_hang() {
+    struct Brittle;
+    impl Drop for Brittle {
+        fn drop(&mut self) {
+            panic!("boom");
+        }
+    }
+    let builder = indices(2).try_collate(|items| match items.len() {
+        1 => Ok(Brittle),
+        _ => Err("too many".into()),
+    });
+    let loader = builder.batch_size(2).timeout(HOUR).build().unwrap();
+    let error = loader.epoch(0).find_map(Result::err).unwrap();
+    assert!(matches!(error, Error::Batch { .. }), "{error}");
 }
 
 /// Item 3 waits until the sender is dropped.

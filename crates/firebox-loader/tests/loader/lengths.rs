@@ -97,6 +97,29 @@ fn padded_lengths_give_one_full_shape_for_each_size_and_one_for_the_rest() {
 }
 
 #[test]
+fn collate_padded_is_told_the_size_that_the_budget_was_counted_with() {
+    let lengths = uneven_lengths(200);
+    for sizes in [PaddedLengths::new([8, 16]), PaddedLengths::default()] {
+        let loader = indices(200)
+            .collate_padded(|items, length| (items, length))
+            .shuffle_by_length(7, lengths.clone())
+            .padded_lengths(sizes.clone())
+            .token_budget(64);
+        let batches = all(loader.build().unwrap().epoch(0));
+        assert_eq!(batches.iter().flat_map(|(items, _)| items).count(), 200);
+        for (items, length) in batches {
+            assert_eq!(length, sizes.round(longest(&items, &lengths)));
+        }
+    }
+    let without_lengths = indices(2).collate_padded(|_, length| length).build();
+    let error = without_lengths.unwrap_err().to_string();
+    assert!(
+        error.contains("`collate_padded`: it needs the lengths"),
+        "{error}"
+    );
+}
+
+#[test]
 fn drop_last_leaves_out_any_item_and_not_always_the_shortest() {
     let lengths = Vec::from_iter((0..7).map(|item| 1 << item));
     let loader = by_length(&lengths)

@@ -10,6 +10,7 @@ mod failures;
 mod learner;
 mod lengths;
 mod order;
+mod packing;
 mod prefetching;
 mod resume;
 mod settings;
@@ -22,6 +23,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use firebox_loader::{Builder, Error, Loader};
+
+/// A timeout that never passes. With one, only workers load.
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// A loader whose items are their own indices.
 fn indices(len: usize) -> Builder<usize> {
@@ -83,12 +87,13 @@ impl Counter {
     }
 }
 
-/// As [`indices`], with a count of the items read.
+/// As [`indices`], with a count of the items read. Each takes long enough to be worth a worker.
 fn counted(len: usize) -> (Builder<usize>, Counter) {
     let reads = Counter::default();
     let counter = reads.clone();
     let source = firebox_loader::from_fn(len, move |index| {
         counter.add(1);
+        std::thread::sleep(Duration::from_millis(2));
         Ok(index)
     });
     (Loader::builder(source), reads)

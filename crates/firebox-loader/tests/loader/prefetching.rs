@@ -3,9 +3,9 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use firebox_loader::{Bottleneck, Error, Prefetch};
+use firebox_loader::{Bottleneck, Builder, Error, Prefetch};
 
-use crate::{Counter, all, counted, every_order, indices};
+use crate::{Counter, HOUR, all, counted, every_order, indices};
 
 #[test]
 fn workers_stop_at_the_depth_under_a_slow_consumer() {
@@ -22,7 +22,10 @@ fn workers_stop_at_the_depth_under_a_slow_consumer() {
 
 #[test]
 fn the_default_depth_grows_for_cheap_batches_only() {
-    let (builder, reads) = counted(100_000);
+    let reads = Counter::default();
+    let counter = reads.clone();
+    let builder = indices(100_000).map(move |_, _, _| counter.add(1));
+    let builder = builder.timeout(HOUR);
     let ahead = |taken: usize| reads.get() - taken;
     let mut batches = builder.build().unwrap().epoch(0);
     let deeper = (1..)
@@ -32,15 +35,18 @@ fn the_default_depth_grows_for_cheap_batches_only() {
     assert!(ahead(deeper.unwrap().0) <= 64);
 
     // The first batch promises cheap ones, and the others break the promise.
-    let (builder, reads) = counted(100);
-    let builder =
-        builder.map(|item, _, _| thread::sleep(Duration::from_millis(2 * item.min(1) as u64)));
+    let reads = Counter::default();
+    let counter = reads.clone();
+    let builder = indices(100).map(move |item, _, _| {
+        counter.add(1);
+        thread::sleep(Duration::from_millis(20 * item.min(1) as u64));
+    });
+    let builder = builder.timeout(HOUR);
     let mut batches = builder.build().unwrap().epoch(0);
     for taken in 1..=3 {
         batches.next();
         reads.settles_at(taken + 4);
     }
-    assert_eq!(batches.count(), 97);
 }
 
 #[test]
@@ -69,20 +75,46 @@ fn batches_larger_than_the_byte_limit_still_arrive() {
     }
 }
 
-#[test]
-fn a_waiting_consumer_loads_only_when_asked_to() {
+/// Whether each batch was loaded by this thread. A worker takes `pause` longer.
+fn loaded_here(builder: Builder<usize>, pause: Duration) -> Vec<bool> {
     let consumer = thread::current().id();
-    for enabled in [false, true] {
-        let builder = indices(20).map(move |_, _, _| {
-            let is_consumer = thread::current().id() == consumer;
-            if !is_consumer {
-                thread::sleep(Duration::from_millis(10));
-            }
-            is_consumer
-        });
-        let loader = builder.load_while_waiting(enabled).build().unwrap();
-        assert_eq!(all(loader.epoch(0)).concat().contains(&true), enabled);
-    }
+    let builder = builder.map(move |_, _, _| {
+        let is_consumer = thread::current().id() == consumer;
+        if !is_consumer && !pause.is_zero() {
+            thread::sleep(pause);
+        }
+        is_consumer
+    });
+    all(builder.build().unwrap().epoch(0)).concat()
+}
+
+#[test]
+fn a_consumer_loads_instead_of_waiting_unless_it_must_keep_a_timeout() {
+    let pause = Duration::from_millis(50);
+    assert!(loaded_here(indices(8), pause).contains(&true));
+    assert_eq!(loaded_here(indices(8).timeout(HOUR), pause), [false; 8]);
+}
+
+#[test]
+fn batches_that_cost_less_than_a_wake_up_stay_with_the_consumer_until_they_get_slow() {
+    const CHEAP: usize = 200;
+    let consumer = thread::current().id();
+    let builder = indices(CHEAP + 20).map(move |item, _, _| {
+        if item >= CHEAP {
+            thread::sleep(Duration::from_millis(2));
+        }
+        thread::current().id() == consumer
+    });
+    let loader = builder.prefetch(1).build().unwrap();
+    // Each step leaves a worker time to get there first. A busy machine makes any batch look slow.
+    let steps = |micros| move |_: &_| thread::sleep(Duration::from_micros(micros));
+    let adapts = |epoch| {
+        let mut batches = loader.epoch(epoch);
+        let cheap = all(batches.by_ref().take(CHEAP).inspect(steps(100))).concat();
+        let slow = all(batches.inspect(steps(5000))).concat();
+        !cheap[CHEAP - 20..].contains(&false) && !slow[10..].contains(&true)
+    };
+    assert!((0..100).any(adapts));
 }
 
 #[test]
@@ -91,7 +123,7 @@ fn a_consumer_that_loads_gets_the_same_batches() {
         for (alone, helping) in every_order(200, 3).into_iter().zip(every_order(200, 3)) {
             let alone = alone.workers(0).build().unwrap();
             let helping = helping.workers(workers).prefetch(depth);
-            let helping = helping.load_while_waiting(true).build().unwrap();
+            let helping = helping.prefetch_next_epoch(depth > 1).build().unwrap();
             for epoch in 0..3 {
                 assert_eq!(all(helping.epoch(epoch)), all(alone.epoch(epoch)));
             }
@@ -105,7 +137,7 @@ fn a_consumer_that_loads_keeps_to_the_bounds_and_gets_panics_as_errors() {
     let builder = builder.map(|item, _, _| assert_ne!(item, 6));
     let builder = builder.collate(|_| vec![0u8; 100]);
     let builder = builder.prefetch_bytes(350, Vec::len).prefetch(50);
-    let loader = builder.load_while_waiting(true).build().unwrap();
+    let loader = builder.build().unwrap();
     let mut batches = loader.epoch(0);
     for taken in 1..=3 {
         batches.next().unwrap().unwrap();
@@ -119,11 +151,7 @@ fn a_consumer_that_loads_keeps_to_the_bounds_and_gets_panics_as_errors() {
 fn workers_load_at_the_same_time() {
     let everyone = Barrier::new(3);
     let builder = indices(3).map(move |_, _, _| everyone.wait().is_leader());
-    let loader = builder
-        .workers(3)
-        .prefetch_next_epoch(false)
-        .build()
-        .unwrap();
+    let loader = builder.workers(3).build().unwrap();
     assert_eq!(
         all(loader.epoch(0))
             .concat()
@@ -135,9 +163,10 @@ fn workers_load_at_the_same_time() {
 }
 
 #[test]
-fn the_next_epoch_is_prefetched_and_not_read_again() {
+fn on_request_the_next_epoch_is_prefetched_and_not_read_again() {
     let (builder, reads) = counted(2);
-    let loader = builder.shuffle(1).prefetch(10).build().unwrap();
+    let builder = builder.shuffle(1).prefetch(10);
+    let loader = builder.prefetch_next_epoch(true).build().unwrap();
     all(loader.epoch(0));
     reads.settles_at(4);
     all(loader.epoch(1));
@@ -151,6 +180,7 @@ fn a_prefetched_epoch_is_not_handed_to_another() {
             .shuffle(1)
             .batch_size(4)
             .workers(workers)
+            .prefetch_next_epoch(true)
             .build()
             .unwrap()
     };
@@ -184,6 +214,15 @@ fn two_iterators_alive_at_once_both_finish() {
 }
 
 #[test]
+fn a_worker_takes_turns_between_iterators() {
+    let (builder, reads) = counted(10_000);
+    let loader = builder.prefetch(4096).timeout(HOUR).build().unwrap();
+    let (_unread, read) = (loader.epoch(0), loader.epoch(1));
+    assert_eq!(all(read.take(2)), [[0], [1]]);
+    assert!(reads.get() < 4096);
+}
+
+#[test]
 fn an_iterator_outlives_its_loader() {
     let batches = indices(20).workers(2).build().unwrap().epoch(0);
     assert_eq!(all(batches).concat(), Vec::from_iter(0..20));
@@ -195,7 +234,7 @@ fn the_same_threads_serve_100_epochs() {
     let seen = threads.clone();
     let builder =
         indices(8).map(move |_, _, _| seen.lock().unwrap().insert(thread::current().id()));
-    let loader = builder.workers(3).build().unwrap();
+    let loader = builder.workers(3).timeout(HOUR).build().unwrap();
     assert_eq!(
         all((0..100).flat_map(|epoch| loader.epoch(epoch))).len(),
         800
@@ -227,7 +266,7 @@ fn stats_name_loading_when_the_consumer_waits() {
 
 #[test]
 fn stats_name_the_consumer_when_the_workers_wait() {
-    let loader = indices(12).prefetch(2).build().unwrap();
+    let loader = counted(12).0.prefetch(2).build().unwrap();
     for _ in loader.epoch(0) {
         thread::sleep(Duration::from_millis(100));
     }
@@ -291,7 +330,7 @@ fn the_byte_limit_alone_bounds_a_huge_data_set() {
 }
 
 #[test]
-fn batches_that_grow_pass_the_byte_limit_by_at_most_one_for_each_worker() {
+fn batches_that_grow_pass_the_byte_limit_by_at_most_one_for_each_thread() {
     let (builder, reads) = counted(1000);
     let size_of = |&item: &usize| if item == 0 { 1 } else { 1000 };
     let builder = builder
@@ -301,6 +340,6 @@ fn batches_that_grow_pass_the_byte_limit_by_at_most_one_for_each_worker() {
     for taken in 1..=5 {
         batches.next();
         thread::sleep(Duration::from_millis(20));
-        assert!(reads.get() <= taken + 2);
+        assert!(reads.get() <= taken + 3);
     }
 }

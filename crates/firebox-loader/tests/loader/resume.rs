@@ -92,14 +92,7 @@ fn a_state_that_is_only_checked_skips_no_epoch() {
 
 #[test]
 fn resuming_does_not_read_the_skipped_batches() {
-    let set = |builder: Builder<usize>| {
-        builder
-            .shuffle(1)
-            .batch_size(10)
-            .prefetch_next_epoch(false)
-            .build()
-            .unwrap()
-    };
+    let set = |builder: Builder<usize>| builder.shuffle(1).batch_size(10).build().unwrap();
     let (builder, reads) = counted(100);
     all(set(builder)
         .resume(&state_after(&set(indices(100)), 0, 7))

@@ -51,20 +51,12 @@ fn a_bad_setting_is_refused_by_name() {
                 .token_budget(12),
             "it is 12, and item 1 alone takes 16 tokens",
         ),
-        (
-            indices(1).shuffle_by_length(0, [1]).changing_data(true),
-            "`changing_data`",
-        ),
         (indices(2).timeout(second).workers(0), "at least one worker"),
         (
             indices(2).workers(usize::MAX),
             "`workers`: expected at most",
         ),
         (indices(2).timeout(Duration::ZERO), "`timeout`"),
-        (
-            indices(2).timeout(second).load_while_waiting(true),
-            "`load_while_waiting`",
-        ),
         (
             indices(2)
                 .batch_size(usize::MAX)

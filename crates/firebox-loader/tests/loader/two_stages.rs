@@ -6,7 +6,7 @@ use burn::tensor::Device;
 use firebox_loader::{Bottleneck, Builder};
 
 use crate::burn_loader::{AsIs, Doubling};
-use crate::{Counter, all, counted, every_order, indices};
+use crate::{Counter, HOUR, all, counted, every_order, indices};
 
 #[test]
 fn workers_collate_ahead_and_the_consumer_uploads_only_what_it_takes() {
@@ -21,6 +21,7 @@ fn workers_collate_ahead_and_the_consumer_uploads_only_what_it_takes() {
             (collated_on, thread::current().id())
         })
         .workers(3)
+        .timeout(HOUR)
         .build()
         .unwrap();
     let mut batches = loader.epoch(0);
