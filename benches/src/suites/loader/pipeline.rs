@@ -16,8 +16,8 @@ use firebox_store::{DType, Field, Store};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::in_turns;
 use super::samples::SEED;
+use super::trainer::in_turns;
 use crate::backend::Backend;
 use crate::suite::{Case, Context, Judge, Limits, NO_PEERS, Peer, Suite};
 
@@ -26,6 +26,8 @@ const FIREBOX: &str = "firebox";
 /// PyTorch with a sampler written for speed, and with its own `BatchSampler`.
 const PYTORCH: &str = "pytorch";
 const PYTORCH_STOCK: &str = "pytorch-stock-sampler";
+/// With fewer an epoch takes milliseconds, and the target is lower.
+const MANY_RECORDS: usize = 200_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +43,7 @@ impl Suite for Pipeline {
     const NAME: &'static str = "pipeline";
     const TITLE: &'static str = "From store to tensors";
     const ABOUT: &'static str = "An epoch of shuffled batches, looked up by key in a store, checksummed and made into \
-        tensors, beside PyTorch's DataLoader over a NumPy memmap read a batch at a time. Each has its best worker count.";
+        tensors, beside PyTorch's DataLoader over a NumPy memmap read a batch at a time. Ours has its default settings, and PyTorch its best worker count.";
     const ON_BACKENDS: bool = true;
 
     fn limit(&self, limits: &mut Limits) {
@@ -80,24 +82,19 @@ impl Pipeline {
             .transpose()?;
         let features = table.in_store(&scratch.path().join("store"))?;
 
-        let ours = |name: &str, workers| {
-            let loader =
-                Loader::from_dataset(features.clone()).upload_with(RowBatcher, cx.device());
-            let loader = loader
-                .batch_size(self.batch_size)
-                .shuffle(SEED)
-                .load_while_waiting(true)
-                .prefetch_next_epoch(false);
-            anyhow::Ok(table.subject(name, loader.workers(workers).build()?, cx.device()))
-        };
-        let mut chosen = vec![(FIREBOX, self.best_workers(ours)?)];
-        let mut subjects = vec![ours(FIREBOX, chosen[0].1)?];
+        let ours = Loader::from_dataset(features)
+            .upload_with(RowBatcher, cx.device())
+            .batch_size(self.batch_size)
+            .shuffle(SEED);
+        let mut subjects = vec![table.subject(ours.build()?, cx.device())];
+        let mut chosen = vec![(FIREBOX, "default settings".to_owned())];
         if let Some(torch) = &torch {
             for (name, stock_sampler) in [(PYTORCH, false), (PYTORCH_STOCK, true)] {
                 let workers = self.best_workers(|name, workers| {
                     Ok(torch.subject(name, stock_sampler, workers))
                 })?;
-                chosen.push((name, workers));
+                let counts = &self.workers;
+                chosen.push((name, format!("{workers} workers, the best of {counts:?}")));
                 subjects.push(torch.subject(name, stock_sampler, workers));
             }
         }
@@ -108,10 +105,8 @@ impl Pipeline {
             .param("records", records)
             .param("width", self.width)
             .param("batch_size", self.batch_size);
-        for (measurement, (_, workers)) in comparison.measurements(&row).into_iter().zip(&chosen) {
-            case.record(
-                measurement.note(format!("{workers} workers, the best of {:?}", self.workers)),
-            );
+        for (measurement, (_, note)) in comparison.measurements(&row).into_iter().zip(&chosen) {
+            case.record(measurement.note(note));
         }
         for (name, _) in &chosen {
             let rate = comparison.timing(name)?.per_second(records as f64).value;
@@ -122,7 +117,8 @@ impl Pipeline {
             );
         }
 
-        let target = Target::at_least("pipeline-vs-torch", 1.5)
+        let threshold = if records >= MANY_RECORDS { 1.5 } else { 1.1 };
+        let target = Target::at_least("pipeline-vs-torch", threshold)
             .description("PyTorch's fastest epoch over a memmap ÷ ours");
         if torch.is_some() {
             let (tuned, stock) = (
@@ -225,8 +221,8 @@ impl Table {
         )?)
     }
 
-    fn subject<'a>(self, name: &str, loader: Loader<Tensor<2>>, device: &'a Device) -> Subject<'a> {
-        Subject::staged(name, device, move |span| {
+    fn subject(self, loader: Loader<Tensor<2>>, device: &Device) -> Subject<'_> {
+        Subject::staged(FIREBOX, device, move |span| {
             let epoch = span.call();
             if span.is_warmup() {
                 let mut records = Vec::new();

@@ -157,17 +157,15 @@ impl Samples {
         }
     }
 
-    /// Shuffled batches on `device`, built by the workers.
+    /// Shuffled batches on `device`, in one stage.
     pub fn loader(&self, device: &Device) -> Builder<Sample, Collated<Sample, Batch>> {
         self.shuffled().batcher(self.batcher(), device)
     }
 
-    /// Nothing is loaded beyond the epoch that is being timed.
     pub fn shuffled(&self) -> Builder<Sample> {
         Loader::from_dataset(self.clone())
             .batch_size(self.sizes.batch_size)
             .shuffle(SEED)
-            .prefetch_next_epoch(false)
     }
 
     /// The same batcher under Burn's loader.

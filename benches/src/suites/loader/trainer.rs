@@ -10,13 +10,19 @@ use burn::optim::{GradientsParams, ModuleOptimizer, SgdConfig};
 use burn::tensor::activation::relu;
 use burn::tensor::{Device, Tensor};
 use firebox_loader::Loader;
-use firebox_measure::{Span, Subject};
+use firebox_measure::{BenchBuilder, Span, Subject};
 
 use super::samples::{Batch, SEED, Samples, consume};
+use crate::suite::Case;
 
 const LEARNING_RATE: f64 = 1e-3;
 /// Sums may be taken in another order from run to run, on several threads or on a GPU.
 const LOSS_TOLERANCE: f32 = 1e-3;
+
+/// Subjects take turns epoch by epoch, after one epoch of warm-up.
+pub fn in_turns<'a>(case: &'a Case, epochs: usize) -> BenchBuilder<'a> {
+    case.bench().warmup(1).samples(epochs).rounds(epochs)
+}
 
 /// A layer on each time step, the mean over time, and a linear head.
 #[derive(Module, Debug)]

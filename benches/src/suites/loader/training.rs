@@ -11,9 +11,8 @@ use firebox_report::{Measurement, Row, Unit};
 use firebox_stats::Estimate;
 use serde::Deserialize;
 
-use super::in_turns;
 use super::samples::{Batch, ReadCost, Samples, Sizes, consume};
-use super::trainer::Job;
+use super::trainer::{Job, in_turns};
 use crate::suite::{Case, Context, Limits, Suite};
 
 const SYNCHRONOUS: &str = "synchronous";

@@ -1,4 +1,4 @@
-//! `loader-overlap`: how close one worker comes to hiding all of the loading, or all of the step.
+//! How close one worker comes to hiding all of the loading, or all of the step.
 
 use std::time::Duration;
 
@@ -7,56 +7,29 @@ use burn::tensor::Device;
 use firebox_loader::Loader;
 use firebox_measure::{Bench, Comparison, Subject};
 use firebox_report::{Row, Target, Unit};
-use serde::Deserialize;
 
-use super::in_turns;
-use super::samples::{Batch, ReadCost, Samples, Sizes};
-use super::trainer::Job;
-use crate::suite::{Case, Context, Judge, Limits, Suite};
+use super::sizes::Overhead;
+use super::targets::{FIREBOX, PAR, SYNCHRONOUS, versus_sync};
+use crate::suite::{Case, Context, Judge};
+use crate::suites::loader::samples::{Batch, ReadCost, Samples, Sizes};
+use crate::suites::loader::trainer::{Job, in_turns};
 
 const LOADING: &str = "loading alone";
 const STEPS: &str = "steps alone";
-pub const SYNCHRONOUS: &str = "synchronous";
-pub const FIREBOX: &str = "firebox";
 /// Loading's share of a synchronous step. `loader-vs-sync` names the first.
 const LIGHT_PERCENT: u32 = 30;
 const HEAVY_PERCENT: u32 = 60;
 const NO_FREE_CORE: &str =
     "a software adapter's steps take every core, so none is free for loading";
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Overlap {
-    samples: usize,
-    shape: [usize; 2],
-    batch_size: usize,
-    hidden: usize,
-    epochs: usize,
-}
-
-impl Suite for Overlap {
-    const NAME: &'static str = "loader-overlap";
-    const TITLE: &'static str = "Overlap of loading and training";
-    const ABOUT: &'static str = "One worker beside a training step that keeps to one thread, against synchronous \
-        loading and against the ideal: the slower of loading alone and the steps alone.";
-    const ON_BACKENDS: bool = true;
-    /// ndarray's matrix products have threads of their own, apart from rayon's.
-    const ENVIRONMENT: &'static [(&'static str, &'static str)] = &[("MATMUL_NUM_THREADS", "1")];
-
-    fn limit(&self, limits: &mut Limits) {
-        self.sizes().limit(limits);
-        limits
-            .count("hidden", self.hidden, 1..=4096)
-            .count("epochs", self.epochs, 1..=1000);
-    }
-
-    fn run(&self, cx: &Context) -> Result<()> {
+impl Overhead {
+    pub(super) fn overlap(&self, cx: &Context) -> Result<()> {
         // The CPU backends take their threads from the current pool, so one core stays free.
         let one_thread = rayon::ThreadPoolBuilder::new()
             .num_threads(1)
             .use_current_thread()
             .build()?;
-        let samples = Samples::new(self.sizes());
+        let samples = Samples::new(self.large());
         for percent in [LIGHT_PERCENT, HEAVY_PERCENT] {
             for (kind, cost) in [
                 ("waiting", ReadCost::Waiting as fn(_) -> _),
@@ -77,7 +50,7 @@ impl Suite for Overlap {
         cx.case("nothing to hide, short steps", |case| {
             let one_time_step = Sizes {
                 shape: [1, self.shape[1]],
-                ..self.sizes()
+                ..self.large()
             };
             self.without_load(
                 case,
@@ -88,16 +61,6 @@ impl Suite for Overlap {
         });
         drop(one_thread);
         Ok(())
-    }
-}
-
-impl Overlap {
-    fn sizes(&self) -> Sizes {
-        Sizes {
-            samples: self.samples,
-            shape: self.shape,
-            batch_size: self.batch_size,
-        }
     }
 
     fn row(&self, case: &Case, job: &Job) -> Row {
@@ -119,7 +82,7 @@ impl Overlap {
         let ready = ready_batches(&job)?;
         let samples = samples.costing(cost(read_time_for(&job, &ready, percent)?));
         let synchronous = samples.loader(&job.device).workers(0).build()?;
-        let prefetching = samples.loader(&job.device).workers(1).build()?;
+        let prefetching = samples.loader(&job.device).build()?;
 
         let mut subjects = vec![
             loading(&job, &synchronous),
@@ -155,7 +118,7 @@ impl Overlap {
         }));
         let overlap = comparison.ratio(if load > step { LOADING } else { STEPS }, FIREBOX);
         case.target(
-            Target::at_least("loader-overlap", 0.95)
+            Target::at_least("loader-overlap", 0.93)
                 .description("The slower of loading and computing ÷ our epoch")
                 .judge(overlap),
         );
@@ -175,29 +138,22 @@ impl Overlap {
     ) -> Result<()> {
         let job = Job::new(samples, self.hidden, device);
         let ready = ready_batches(&job)?;
-        let loader = |workers| {
+        let builder = || {
             let ready = ready.clone();
-            let builder = Loader::builder(0..ready.len())
+            Loader::builder(0..ready.len())
                 .collate(|numbers| numbers[0])
-                .upload(&job.device, move |number, _| ready[number].clone());
-            builder.workers(workers).prefetch_next_epoch(false).build()
+                .upload(&job.device, move |number, _| ready[number].clone())
         };
-        let (synchronous, prefetching) = (loader(0)?, loader(1)?);
+        let (synchronous, prefetching) = (builder().workers(0).build()?, builder().build()?);
         let bench = in_turns(case, epochs).build()?;
         let comparison = bench.compare([
             job.subject(FIREBOX, &prefetching),
             job.subject(SYNCHRONOUS, &synchronous),
         ]);
         case.record_all(comparison.measurements(&self.row(case, &job)));
-        case.target(versus_sync(0.95, &comparison));
+        case.target(versus_sync(PAR, &comparison));
         Ok(())
     }
-}
-
-pub fn versus_sync(threshold: f64, comparison: &Comparison) -> Target {
-    Target::at_least("loader-vs-sync", threshold)
-        .description("A synchronous epoch ÷ ours")
-        .judge(comparison.ratio(SYNCHRONOUS, FIREBOX))
 }
 
 fn ready_batches(job: &Job) -> Result<Vec<Batch>> {

@@ -1,4 +1,4 @@
-//! `hand-off`: what each way of bringing a batch to the step costs, where the step is short.
+//! What each way of bringing a batch to the step costs, where the step is short.
 
 use std::sync::Arc;
 
@@ -12,29 +12,17 @@ use firebox_adam::AdamW;
 use firebox_measure::Subject;
 use firebox_report::Target;
 use firebox_train::{Mode, Step};
-use serde::Deserialize;
 
-use super::in_turns;
-use super::overlap::{FIREBOX, SYNCHRONOUS, versus_sync};
-use super::samples::{Batch, Sample, Samples, Sizes, Stacked, Stacker, consume};
-use super::trainer::Losses;
-use super::versus_burn::versus_burn;
+use super::sizes::Overhead;
+use super::targets::{BURN, FIREBOX, PAR, SYNCHRONOUS, versus_burn, versus_sync};
 use crate::backend::Backend;
-use crate::suite::{Case, Context, Judge, Limits, Suite, UNMEASURED};
+use crate::suite::{Case, Context, Judge, UNMEASURED};
+use crate::suites::loader::samples::{Batch, Sample, Samples, Sizes, Stacked, Stacker, consume};
+use crate::suites::loader::trainer::{Losses, in_turns};
 
 const ONE_STAGE: &str = "firebox-batcher";
-const FLUSHING: &str = "firebox-flushing-batcher";
-const BURN: &str = "burn";
 const CLASSES: usize = 10;
 const LEARNING_RATE: f64 = 1e-3;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct HandOff {
-    tiny_steps: usize,
-    probe_steps: usize,
-    epochs: usize,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Model {
@@ -50,22 +38,8 @@ enum Variant {
     Computing,
 }
 
-impl Suite for HandOff {
-    const NAME: &'static str = "hand-off";
-    const TITLE: &'static str = "From the loader to the step";
-    const ABOUT: &'static str = "Short training steps fed by one worker: in two stages, by a batcher with and without \
-        a flush, and by Burn's loader; and fed with no worker.";
-    const ON_BACKENDS: bool = true;
-
-    fn limit(&self, limits: &mut Limits) {
-        limits
-            // The warm-up must reach the first replay.
-            .count("tiny_steps", self.tiny_steps, 6..=100_000)
-            .count("probe_steps", self.probe_steps, 6..=10_000)
-            .count("epochs", self.epochs, 1..=1000);
-    }
-
-    fn run(&self, cx: &Context) -> Result<()> {
+impl Overhead {
+    pub(super) fn short_steps(&self, cx: &Context) {
         for (name, model, variant) in [
             ("tiny, eager", Model::Tiny, Variant::Eager),
             ("tiny, replayed", Model::Tiny, Variant::Replayed),
@@ -74,15 +48,12 @@ impl Suite for HandOff {
             ("probe, replayed", Model::Probe, Variant::Replayed),
         ] {
             if variant != Variant::Replayed || cx.backend() == Some(Backend::Wgpu) {
-                cx.case(name, |case| self.measure(cx, case, model, variant));
+                cx.case(name, |case| self.with_model(cx, case, model, variant));
             }
         }
-        Ok(())
     }
-}
 
-impl HandOff {
-    fn sizes(&self, model: Model) -> Sizes {
+    fn sizes_for(&self, model: Model) -> Sizes {
         let (steps, batch_size, features) = match model {
             Model::Tiny => (self.tiny_steps, 8, 16),
             Model::Probe => (self.probe_steps, 64, 512),
@@ -94,20 +65,20 @@ impl HandOff {
         }
     }
 
-    fn measure(&self, cx: &Context, case: &Case, model: Model, variant: Variant) -> Result<()> {
+    fn with_model(&self, cx: &Context, case: &Case, model: Model, variant: Variant) -> Result<()> {
         let trial = Trial {
-            samples: Samples::new(self.sizes(model)).classified(CLASSES),
+            samples: Samples::new(self.sizes_for(model)).classified(CLASSES),
             device: cx.device().clone().autodiff(),
             variant,
             losses: Losses::default(),
         };
-        let comparison = in_turns(case, self.epochs)
+        let comparison = in_turns(case, self.short_epochs)
             .build()?
             .compare(trial.subjects()?);
         case.record_all(comparison.measurements(&trial.samples.sizes.describe(case.row(FIREBOX))));
 
-        case.target(versus_burn().judge(comparison.ratio(BURN, ONE_STAGE)));
-        case.target(versus_sync(0.95, &comparison));
+        case.target(versus_burn(ONE_STAGE, &comparison));
+        case.target(versus_sync(PAR, &comparison));
         if (model, variant, cx.backend()) == (Model::Probe, Variant::Eager, Some(Backend::Wgpu)) {
             let target = Target::at_least("two-stage-vs-burn", 1.25).description(
                 "An epoch of the eager probe with Burn's loader ÷ with our two stages",
@@ -176,10 +147,6 @@ impl Trial {
             (
                 ONE_STAGE,
                 samples.shuffled().batcher(stages, device).build(),
-            ),
-            (
-                FLUSHING,
-                samples.shuffled().flushing_batcher(stages, device).build(),
             ),
         ];
         ours.into_iter()
