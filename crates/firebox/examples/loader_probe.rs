@@ -88,7 +88,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ExecutionStrategy::MultiDevice(two_devices, MultiDeviceOptim::OptimMainDevice),
         ),
     ] {
-        let train = loader().batch_size(16).shuffle(7).workers(2).build()?;
+        let train = loader().batch_size(16).shuffle(7).build()?;
         let valid = loader().batch_size(POINTS).build()?;
         let probe = Probe {
             head: LinearConfig::new(FEATURES, 2).init(&device.clone().autodiff()),

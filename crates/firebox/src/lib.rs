@@ -1,6 +1,11 @@
 #![doc = include_str!("../README.md")]
 
+mod by_length;
+#[doc(hidden)]
+pub mod fields;
+
 pub use burn;
+pub use by_length::ByLength;
 pub use firebox_adam as adam;
 pub use firebox_cache as cache;
 pub use firebox_loader as loader;
@@ -21,5 +26,7 @@ pub mod prelude {
     pub use firebox_adam::{AdamW, Average, DynamicLossScale, FusedConfig, Group};
     pub use firebox_cache::{Cache, Cached, Padded, Resident, RowBatcher, ToResident};
     pub use firebox_loader::{Loader, PaddedLengths};
-    pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step, impl_tensors};
+    pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step};
+
+    pub use crate::{ByLength, impl_tensors};
 }

@@ -1,4 +1,7 @@
 //! Inputs and outputs that are made of other inputs and outputs.
+//!
+//! The inner rules take `[]` to use each field as it is. The `firebox` crate's `impl_tensors!` puts
+//! the path of a macro there, which names an adapter for each field.
 
 /// Makes a struct an [`Input`](crate::Input). List all of its fields, each itself an input:
 /// `impl_input!(Tokens { ids, mask });`.
@@ -6,38 +9,49 @@
 macro_rules! impl_input {
     ($type:ident { $($field:ident),+ $(,)? }) => {
         impl $crate::Input for $type {
-            $crate::impl_input!(@reading $($field)+);
-
-            fn select_rows(self, rows: &[usize]) -> Self {
-                Self { $($field: $crate::Input::select_rows(self.$field, rows)),+ }
-            }
-
-            fn place(self, device: &$crate::__private::Device) -> Self {
-                Self { $($field: $crate::Input::place(self.$field, device)),+ }
-            }
-
-            fn parcel(&self) -> ::core::option::Option<$crate::Parcel<Self>> {
-                $(let $field = $crate::Input::parcel(&self.$field)?;)+
-                ::core::option::Option::Some($crate::Parcel::new(move || Self {
-                    $($field: $field.open()),+
-                }))
-            }
+            $crate::impl_input!(@methods [] $($field)+);
         }
     };
-    (@reading $($field:tt)+) => {
+    (@methods $via:tt $($field:ident)+) => {
+        $crate::impl_input!(@reading via $via $($field)+);
+
+        fn select_rows(self, rows: &[usize]) -> Self {
+            $(let $field = $crate::impl_input!(@adapt $via $field.by_value(self.$field));)+
+            $(let $field = $crate::Input::select_rows($field, rows);)+
+            Self { $($field: $crate::impl_input!(@adapt $via $field.back($field))),+ }
+        }
+
+        fn place(self, device: &$crate::__private::Device) -> Self {
+            $(let $field = $crate::impl_input!(@adapt $via $field.by_value(self.$field));)+
+            $(let $field = $crate::Input::place($field, device);)+
+            Self { $($field: $crate::impl_input!(@adapt $via $field.back($field))),+ }
+        }
+
+        fn parcel(&self) -> ::core::option::Option<$crate::Parcel<Self>> {
+            $(let $field = $crate::Input::parcel($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)))?;)+
+            ::core::option::Option::Some($crate::Parcel::new(move || Self {
+                $($field: $crate::impl_input!(@adapt $via $field.back($field.open()))),+
+            }))
+        }
+    };
+    (@reading via $via:tt $($field:tt)+) => {
         fn device(&self) -> ::core::option::Option<$crate::__private::Device> {
-            ::core::option::Option::None$(.or_else(|| $crate::Input::device(&self.$field)))+
+            ::core::option::Option::None
+                $(.or_else(|| $crate::Input::device($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)))))+
         }
 
         fn check_rows(&self, expected: usize) -> $crate::Result<()> {
-            $($crate::Input::check_rows(&self.$field, expected)?;)+
+            $($crate::Input::check_rows($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)), expected)?;)+
             ::core::result::Result::Ok(())
         }
 
         fn row_size(&self, row: usize) -> usize {
-            0 $(+ $crate::Input::row_size(&self.$field, row))+
+            0 $(+ $crate::Input::row_size($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)), row))+
         }
     };
+    (@reading $($field:tt)+) => { $crate::impl_input!(@reading via [] $($field)+); };
+    (@adapt [] $field:tt.$way:ident($value:expr)) => { $value };
+    (@adapt [$($adapter:tt)+] $field:tt.$way:ident($value:expr)) => { $($adapter)+!($field).$way($value) };
 }
 
 /// Makes a struct an [`Output`](crate::Output), and so an input too. List all of its fields, each
@@ -48,23 +62,31 @@ macro_rules! impl_output {
         $crate::impl_input!($type { $($field),+ });
 
         impl $crate::Output for $type {
-            $crate::impl_output!(@writing $($field)+);
-
-            fn read(reader: &mut $crate::Reader<'_>) -> $crate::Result<Self> {
-                ::core::result::Result::Ok(Self { $($field: $crate::Output::read(reader)?),+ })
-            }
+            $crate::impl_output!(@methods [] $($field)+);
         }
     };
-    (@writing $($field:tt)+) => {
+    (@methods $via:tt $($field:ident)+) => {
+        $crate::impl_output!(@writing via $via $($field)+);
+
+        fn read(reader: &mut $crate::Reader<'_>) -> $crate::Result<Self> {
+            ::core::result::Result::Ok(Self {
+                $($field: $crate::impl_input!(@adapt $via $field.back($crate::Output::read(reader)?))),+
+            })
+        }
+    };
+    (@writing via $via:tt $($field:tt)+) => {
         fn describe(layout: &mut $crate::Layout) {
-            $(layout.part(::core::stringify!($field), |whole: &Self| &whole.$field);)+
+            $(layout.part(::core::stringify!($field), |whole: &Self| {
+                $crate::impl_input!(@adapt $via $field.by_ref(&whole.$field))
+            });)+
         }
 
         fn write(self, writer: &mut $crate::Writer) -> $crate::Result<()> {
-            $($crate::Output::write(self.$field, writer)?;)+
+            $($crate::Output::write($crate::impl_input!(@adapt $via $field.by_value(self.$field)), writer)?;)+
             ::core::result::Result::Ok(())
         }
     };
+    (@writing $($field:tt)+) => { $crate::impl_output!(@writing via [] $($field)+); };
 }
 
 macro_rules! tuple {
