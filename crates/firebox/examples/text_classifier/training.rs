@@ -27,14 +27,11 @@ pub fn train(
     mut checkpoints: Checkpoints,
     device: &Device,
 ) -> Result<Classifier> {
-    let lengths = train.lengths()?;
-    let buckets = PaddedLengths::fitted(&lengths, BUCKETS);
-    let loader = Loader::from_dataset(train.pad_to(buckets.sizes()))
+    let buckets = PaddedLengths::fitted(&train.lengths()?, BUCKETS);
+    let loader = train
+        .shuffle_by_length(SEED, buckets)?
         .upload_with(RowBatcher, device)
-        .shuffle_by_length(SEED, lengths)
-        .padded_lengths(buckets)
         .token_budget(TOKEN_BUDGET)
-        .workers(0)
         .build()?;
 
     // The pretrained layer needs smaller steps than the new head.

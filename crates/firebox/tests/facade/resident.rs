@@ -5,12 +5,12 @@ use firebox::loader::{Shard, Sharding};
 use firebox::prelude::*;
 use firebox::store::{DType, Field, Store};
 
-type Texts = Batch<Padded<2>, Tensor<1, Int>>;
+pub type Texts = Batch<Padded<2>, Tensor<1, Int>>;
 
 const ITEMS: usize = 23;
 
 /// Item `id` has the label `id`, and `1 + id % 7` steps that are all `id`.
-fn texts(folder: &std::path::Path) -> Labeled<Features<Padded<2>>, usize> {
+pub fn texts(folder: &std::path::Path) -> Labeled<Features<Padded<2>>, usize> {
     let store = Store::open(folder).unwrap();
     let rows = Vec::from_iter((0..ITEMS).map(|id| (id as f32).to_le_bytes().repeat(1 + id % 7)));
     let record = |id: usize| {

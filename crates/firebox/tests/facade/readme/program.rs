@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let frozen = Cached::open("cache", "points", frozen, |m, x: Tensor<2>| m.forward(x).tanh())?;
     let data = frozen.precompute(&points, &RowBatcher, 0..128).build_labeled(|[x, y]| u8::from(x > y))?;
     let loader = Loader::from_dataset(data.resident(&device)?).upload_with(RowBatcher, &device);
-    let loader = loader.batch_size(32).shuffle(1).workers(0).build()?;
+    let loader = loader.batch_size(32).shuffle(1).build()?;
 
     let head = nn::LinearConfig::new(32, 2).init(&device);
     let loss = nn::loss::CrossEntropyLossConfig::new().init(&device);
