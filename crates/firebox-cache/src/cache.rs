@@ -1,9 +1,9 @@
 use std::path::Path;
 
+use firebox_cache_policy::InUse;
 use firebox_store::{Store, StoreBuilder};
 
-use crate::identity::{self, Identity};
-use crate::in_use::InUse;
+use crate::identity;
 use crate::key::KeyList;
 use crate::tensors::{Field, Layout, rename};
 use crate::{Features, Key, Output, Result, Storage};
@@ -31,10 +31,11 @@ impl Cache {
 
     /// Opens one cache by its own path, with other settings for its store.
     pub fn open_with(path: impl AsRef<Path>, options: &StoreBuilder) -> Result<Self> {
-        let storage = Identity::parse(path.as_ref())?.storage;
-        let store = options.open(path)?;
+        let path = path.as_ref();
+        let storage = identity::parse(path)?.storage;
+        let (store, in_use) = InUse::open(path, || options.open(path))?;
         Ok(Self {
-            in_use: InUse::mark(&store),
+            in_use,
             store,
             storage,
         })

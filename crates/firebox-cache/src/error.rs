@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use firebox_cache_policy::{KeyConflict, MISMATCH_ADVICE, NON_FINITE_ADVICE};
+
 /// What a closure that loads inputs may fail with.
 pub type LoadError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -98,14 +100,20 @@ pub enum Error {
     #[error("unsupported output: {0}")]
     Unsupported(String),
 
+    /// One key has named two inputs since the cache was opened.
+    #[error(transparent)]
+    KeyConflict(#[from] KeyConflict),
+
+    /// `precompute` got a row with a NaN or +∞ from the module.
+    #[error("the output for {key:?} {NON_FINITE_ADVICE}")]
+    NonFinite {
+        /// The row's key.
+        key: String,
+    },
+
     /// A hit was computed again, and came out different.
     #[error(
-        "the cached output for {key:?} is not what the module gives now: {difference}. The weights \
-         are the same, so something that their fingerprint cannot see has changed: the \
-         preprocessing, a setting of the module, the input behind this key (two data sets need \
-         keys of their own, such as \"train/0\" and \"valid/0\"), or a random augmentation, which \
-         must come after the cache. Use a new tag or remove {}; if this is only rounding, raise \
-         `tolerance`: 16-bit and TF32 arithmetic need about 0.02",
+        "the module no longer gives what {} holds for {key:?}: {difference}. {MISMATCH_ADVICE}",
         path.display()
     )]
     Mismatch {
@@ -133,7 +141,7 @@ pub enum Error {
     Unusable {
         /// The record's key.
         key: String,
-        /// `damaged`, `missing` or `of another version`.
+        /// `damaged`, `missing` or `of another version or input`.
         state: &'static str,
     },
 

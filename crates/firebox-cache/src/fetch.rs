@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use burn::tensor::TensorData;
+use firebox_cache_policy::{DIGEST_FIELD, Miss, Stamp, VERSION_FIELD};
 use firebox_store::{self as store, Record, Store};
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::key::KeyRef;
-use crate::records::{self, Miss};
+use crate::records;
 use crate::tensors::{Column, Field, Outline, RowView};
 
 /// A field as an earlier record had it.
@@ -94,17 +95,28 @@ impl Fetcher {
         let mut targets: Vec<_> = (templates.iter().zip(&mut buffers))
             .map(|(t, out)| store::Column::new(&t.name, t.stored_dtype, &t.outline.shape, out))
             .collect();
-        let mut versions = Vec::new();
-        if keys.iter().any(|key| key.version.is_some()) {
-            versions = vec![[0; 8]; keys.len()];
-            let (name, out) = (records::VERSION_FIELD, versions.as_flattened_mut());
-            targets.push(store::Column::new(name, store::DType::U64, &[], out));
+        // A record that lacks one of these is a mismatch, and its batch is looked up instead.
+        let room = |has: fn(&KeyRef<'_>) -> bool| {
+            vec![[0; 8]; if keys.iter().any(has) { keys.len() } else { 0 }]
+        };
+        let mut versions = room(|key| key.version.is_some());
+        let mut digests = room(|key| key.digest.is_some());
+        for (name, out) in [(VERSION_FIELD, &mut versions), (DIGEST_FIELD, &mut digests)] {
+            if !out.is_empty() {
+                let out = out.as_flattened_mut();
+                targets.push(store::Column::new(name, store::DType::U64, &[], out));
+            }
         }
         let gathered = self.store.gather(keys, &mut targets)?;
 
         let mut places = vec![Place::Stored; keys.len()];
-        for ((place, key), version) in places.iter_mut().zip(keys).zip(versions) {
-            if !key.accepts(Some(u64::from_le_bytes(version))) {
+        for (row, (place, key)) in places.iter_mut().zip(keys).enumerate() {
+            let stored = Stamp {
+                version: versions.get(row).copied().map(u64::from_le_bytes),
+                digest: digests.get(row).copied().map(u64::from_le_bytes),
+                settings: None,
+            };
+            if !key.stamp().accepts(stored) {
                 *place = Place::Missed(Miss::Stale);
             }
         }
@@ -176,7 +188,7 @@ impl Fetched<'_> {
 
     fn view(&self, row: usize, field: usize) -> Result<RowView<'_>> {
         match (self.places[row], &self.stored) {
-            (Place::Missed(miss), _) => Err(miss.unusable(self.keys[row])),
+            (Place::Missed(miss), _) => Err(records::unusable(miss, self.keys[row])),
             (Place::Computed(row), _) => Ok(self.computed[field].row(row)),
             (Place::Stored, Stored::Gathered(columns)) => Ok(columns[field].row(row)),
             (Place::Stored, Stored::Records(found)) => {

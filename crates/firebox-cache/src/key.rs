@@ -1,6 +1,7 @@
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 
-use xxhash_rust::xxh3::xxh3_64;
+use firebox_cache_policy::{Stamp, content_version};
 
 /// Names one input. Strings and byte strings are stored as they are, integers as decimal text.
 ///
@@ -15,7 +16,7 @@ pub trait Key {
     }
 }
 
-/// A key with the version of its input, so that an edited input is computed again.
+/// A key with the version of its input, which stands in for the input: a hit need not load it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Versioned<K> {
     key: K,
@@ -30,7 +31,7 @@ impl<K: Key> Versioned<K> {
 
     /// Takes the version from a hash of `content`: a caption, a file's bytes, an ETag.
     pub fn by_content(key: K, content: impl AsRef<[u8]>) -> Self {
-        Self::new(key, xxh3_64(content.as_ref()))
+        Self::new(key, content_version(content.as_ref()))
     }
 }
 
@@ -83,16 +84,28 @@ macro_rules! integer_keys {
 integer_keys!(i32, i64, u32, u64, usize);
 
 /// One entry of a [`KeyList`].
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct KeyRef<'a> {
     pub bytes: &'a [u8],
     pub version: Option<u64>,
+    /// Of its input, where that is known.
+    pub digest: Option<u64>,
+}
+
+impl Hash for KeyRef<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.bytes);
+    }
 }
 
 impl KeyRef<'_> {
-    /// Whether a record stored under `version` may answer for this key.
-    pub fn accepts(&self, version: Option<u64>) -> bool {
-        self.version.is_none() || self.version == version
+    /// What a record needs in order to answer for this key, and what a new one gets.
+    pub fn stamp(&self) -> Stamp {
+        Stamp {
+            version: self.version,
+            digest: self.digest,
+            settings: None,
+        }
     }
 
     /// The key as an error shows it.
@@ -114,6 +127,8 @@ pub(crate) struct KeyList {
     ends: Vec<usize>,
     /// Stops at the last key that has a version.
     versions: Vec<Option<u64>>,
+    /// One for each key, or none.
+    pub digests: Vec<u64>,
 }
 
 impl KeyList {
@@ -139,11 +154,16 @@ impl KeyList {
         !self.versions.is_empty()
     }
 
+    pub fn all_have_versions(&self) -> bool {
+        self.versions.len() == self.len() && self.versions.iter().all(Option::is_some)
+    }
+
     pub fn get(&self, index: usize) -> KeyRef<'_> {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         KeyRef {
             bytes: &self.bytes[start..self.ends[index]],
             version: self.versions.get(index).copied().flatten(),
+            digest: self.digests.get(index).copied(),
         }
     }
 

@@ -6,10 +6,9 @@ mod data;
 mod error;
 mod fetch;
 mod identity;
-mod in_use;
 mod key;
 mod records;
-mod stock;
+mod row_buffer;
 mod tensors;
 
 pub use cache::Cache;
@@ -19,10 +18,10 @@ pub use data::{
     ToResident,
 };
 pub use error::{Error, LoadError, Result};
+pub use firebox_cache_policy::{Digests, KeyConflict, Storage};
 pub use firebox_store as store;
-pub use identity::Storage;
 pub use key::{Key, Versioned};
-pub use tensors::{Input, Layout, LeftPadded, Output, Padded, Parcel, Reader, Writer};
+pub use tensors::{Input, Layout, LeftPadded, Output, Padded, Reader, Writer};
 
 /// What the exported macros name, so that they do not depend on the caller's imports.
 #[doc(hidden)]

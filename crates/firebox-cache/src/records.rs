@@ -1,78 +1,31 @@
 //! Rows as the store's records, and back.
 
-use burn::tensor::{BoolStore, DType};
-use firebox_store::{self as store, Lookup, Record, Store};
+use firebox_cache_policy::{Miss, is_stamp_field, stamp_fields};
+use firebox_store::{self as store, Record, Store};
 
 use crate::key::KeyRef;
-use crate::tensors::{Column, Field, Outline, RowView, outline};
+use crate::tensors::{Column, Field, Outline, RowView, burn_dtype, outline, stored_dtype};
 use crate::{Error, Result};
 
-/// A `u64` scalar in the record of a versioned key. No Rust field can have this name.
-pub(crate) const VERSION_FIELD: &str = "@version";
-
-/// Where several stored types read as one of Burn's, the first is the one that is written.
-const DTYPES: [(DType, store::DType); 15] = [
-    (DType::F32, store::DType::F32),
-    (DType::F16, store::DType::F16),
-    (DType::BF16, store::DType::BF16),
-    (DType::F64, store::DType::F64),
-    (DType::I64, store::DType::I64),
-    (DType::I32, store::DType::I32),
-    (DType::I16, store::DType::I16),
-    (DType::I8, store::DType::I8),
-    (DType::U64, store::DType::U64),
-    (DType::U32, store::DType::U32),
-    (DType::U16, store::DType::U16),
-    (DType::U8, store::DType::U8),
-    (DType::Bool(BoolStore::U8), store::DType::Bool),
-    (DType::Bool(BoolStore::U32), store::DType::Bool32),
-    (DType::F32, store::DType::Flex32),
-];
-
-/// Why the store cannot answer for a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Miss {
-    Absent,
-    Stale,
-    Damaged,
-    /// The record is sound, and holds a NaN or +∞.
-    NonFinite,
-}
-
-impl Miss {
-    /// The error for a reader that has no module to compute the record with.
-    pub fn unusable(self, key: KeyRef<'_>) -> Error {
-        let state = match self {
-            Self::Absent => "missing",
-            Self::Stale => "of another version",
-            Self::Damaged => "damaged",
-            Self::NonFinite => "not finite",
-        };
-        Error::Unusable {
-            key: key.text(),
-            state,
-        }
+/// The error for a reader that has no module to compute the record with.
+pub(crate) fn unusable(miss: Miss, key: KeyRef<'_>) -> Error {
+    let state = match miss {
+        Miss::Absent => "missing",
+        Miss::Stale => "of another version or input",
+        Miss::Damaged => "damaged",
+        Miss::NonFinite => "not finite",
+    };
+    Error::Unusable {
+        key: key.text(),
+        state,
     }
 }
 
 /// Reads and verifies the record of each key.
 pub(crate) fn look_up(store: &Store, keys: &[KeyRef<'_>]) -> Result<Vec<Result<Record, Miss>>> {
-    let outcomes = store
-        .get_many(keys)?
-        .into_iter()
-        .zip(keys)
-        .map(|(lookup, key)| match lookup {
-            Lookup::Found(record) if key.accepts(version(&record)) => Ok(record),
-            Lookup::Found(_) => Err(Miss::Stale),
-            Lookup::Missing => Err(Miss::Absent),
-            Lookup::Damaged(_) => Err(Miss::Damaged),
-        });
+    let lookups = store.get_many(keys)?.into_iter().zip(keys);
+    let outcomes = lookups.map(|(lookup, key)| key.stamp().judge(&lookup).cloned());
     Ok(outcomes.collect())
-}
-
-fn version(record: &Record) -> Option<u64> {
-    let bytes = record.field(VERSION_FIELD)?.data().try_into().ok()?;
-    Some(u64::from_le_bytes(bytes))
 }
 
 /// The stored field that answers for `field`. A lone tensor takes a lone field of any name.
@@ -80,7 +33,7 @@ pub(crate) fn find<'a>(record: &'a Record, field: &Field) -> Result<store::Field
     let tensors = || {
         record
             .fields()
-            .filter(|stored| stored.name() != VERSION_FIELD)
+            .filter(|stored| !is_stamp_field(stored.name()))
     };
     let found = record.field(field.stored_name()).or_else(|| {
         let mut all = tensors();
@@ -115,7 +68,7 @@ pub(crate) fn outline_of(
     stored: store::DType,
     shape: &[usize],
 ) -> Result<Outline> {
-    let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == stored) else {
+    let Some(dtype) = burn_dtype(stored) else {
         return Err(misfit(key, format!("Burn has no type for {stored}")));
     };
     let row = outline(dtype, shape);
@@ -130,6 +83,17 @@ pub(crate) fn misfit(key: &[u8], reason: String) -> Error {
     }
 }
 
+/// A row as the stored field that answers for `field`.
+pub(crate) fn to_stored<'a>(field: &'a Field, row: RowView<'a>) -> Result<store::Field<'a>> {
+    let (name, dtype) = (field.stored_name(), stored_dtype(row.dtype)?);
+    Ok(store::Field::new(
+        name,
+        dtype,
+        row.shape.to_vec(),
+        row.bytes,
+    ))
+}
+
 /// Stores the given row of `columns` under each key, and returns the bytes of their tensors.
 pub(crate) fn put(
     store: &Store,
@@ -137,37 +101,17 @@ pub(crate) fn put(
     columns: &[Column],
     rows: &[(KeyRef<'_>, usize)],
 ) -> Result<u64> {
-    let versions: Vec<_> = rows
-        .iter()
-        .map(|(key, _)| key.version.map(u64::to_le_bytes))
-        .collect();
+    let stamps = Vec::from_iter(rows.iter().map(|(key, _)| key.stamp().to_bytes()));
     let mut records = Vec::with_capacity(rows.len());
     let mut bytes = 0;
-    for (&(key, index), version) in rows.iter().zip(&versions) {
-        let mut fields = Vec::with_capacity(columns.len() + 1);
+    for (&(key, index), stamp) in rows.iter().zip(&stamps) {
+        let mut fields = Vec::with_capacity(columns.len() + stamp.len());
         for (field, column) in layout.iter().zip(columns) {
             let row = column.row(index);
-            let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| *known == row.dtype) else {
-                return Err(Error::Unsupported(format!(
-                    "the store has no type for {row}"
-                )));
-            };
             bytes += row.bytes.len() as u64;
-            fields.push(store::Field::new(
-                field.stored_name(),
-                dtype,
-                row.shape.to_vec(),
-                row.bytes,
-            ));
+            fields.push(to_stored(field, row)?);
         }
-        if let Some(version) = version {
-            fields.push(store::Field::new(
-                VERSION_FIELD,
-                store::DType::U64,
-                Vec::new(),
-                version,
-            ));
-        }
+        fields.extend(stamp_fields(stamp));
         records.push((key, fields));
     }
     store.put_many(&records)?;

@@ -2,14 +2,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use burn::module::Module;
+use firebox_cache_policy::{DEFAULT_CHECKED_HITS, Sampler, Tag};
 use firebox_store::{Store, StoreBuilder, WriteMode};
 
-use super::recheck::Recheck;
 use super::tier::Tier;
-use super::tolerance::Tolerance;
 use super::{Backing, Cached, Frozen, Shared};
 use crate::fetch::Fetcher;
-use crate::identity::{self, Identity};
+use crate::identity::{self, Weights};
 use crate::{Cache, Error, Input, Output, Result, Storage};
 
 /// The settings of a [`Cached`], from [`Cached::builder`].
@@ -20,6 +19,7 @@ pub struct CachedBuilder {
     tag: String,
     storage: Storage,
     memory_tier: usize,
+    trust_keys: bool,
     checked_hits: usize,
     tolerance: Option<f64>,
     keep_non_finite: bool,
@@ -57,7 +57,8 @@ impl CachedBuilder {
             tag: tag.to_owned(),
             storage: Storage::Exact,
             memory_tier: 0,
-            checked_hits: 1,
+            trust_keys: false,
+            checked_hits: DEFAULT_CHECKED_HITS,
             tolerance: None,
             keep_non_finite: false,
             enabled: true,
@@ -79,11 +80,19 @@ impl CachedBuilder {
         }
     }
 
-    /// Computes at least this many of the first hits again, and of the hits of each `precompute`,
-    /// and fails with [`Error::Mismatch`] if one differs. 0 switches the check off. Default: 1.
+    /// States that a key always names the same input, so that a hit needs no input and loads none.
+    /// Default: `false`, where a hit also needs the digest of the input that made its record.
     ///
-    /// A check draws 16 hits by chance where there are as many, and adds the longest and the
-    /// shortest. If those were stored by this process, hits of an earlier process are checked too.
+    /// An edited input then gets its old output. [`Versioned`](crate::Versioned) keys spare the
+    /// loading too, and are safe as long as their versions change with their inputs.
+    pub fn trust_keys(self, trust_keys: bool) -> Self {
+        Self { trust_keys, ..self }
+    }
+
+    /// Computes this many of the first hits again, and of the hits of each `precompute`, and fails
+    /// with [`Error::Mismatch`] if one differs. 0 switches the check off. Default: 16.
+    ///
+    /// If this run had stored those, as many hits on an earlier run's records are checked too.
     pub fn checked_hits(self, hits: usize) -> Self {
         Self {
             checked_hits: hits,
@@ -101,8 +110,8 @@ impl CachedBuilder {
         }
     }
 
-    /// Serves stored rows that hold a NaN or +∞. Default: `false`, which computes such a row again
-    /// whenever it is asked for, so that it does not outlive its cause.
+    /// Stores and serves rows that hold a NaN or +∞. Default: `false`, where such a row does not
+    /// outlive its cause: `forward` returns it without storing it, and `precompute` fails.
     pub fn keep_non_finite(self, keep_non_finite: bool) -> Self {
         Self {
             keep_non_finite,
@@ -137,11 +146,11 @@ impl CachedBuilder {
             let reason = format!("{share} is not a finite number of at least 0");
             return Err(Error::invalid("tolerance", reason));
         }
-        identity::escape(&self.tag)?;
+        let tag = identity::tag(&self.tag)?;
         let module = module.valid();
         let backing = self
             .enabled
-            .then(|| self.backing::<O>(&module))
+            .then(|| self.backing::<O>(&module, tag))
             .transpose()?;
         let shared = Shared {
             module: Frozen::new(module, forward),
@@ -153,22 +162,22 @@ impl CachedBuilder {
         })
     }
 
-    fn backing<O: Output>(&self, module: &impl Module) -> Result<Backing> {
-        let identity = Identity::new(&self.tag, module, self.storage)?;
+    fn backing<O: Output>(&self, module: &impl Module, tag: Tag) -> Result<Backing> {
+        let weights = Weights::of(module, tag)?;
+        let name = weights.fingerprint.name(self.storage);
         let options = (self.store_options.clone()).write_mode_or(WriteMode::Background);
-        let cache = Cache::open_with(self.folder.join(identity.to_string()), &options)?;
+        let cache = Cache::open_with(self.folder.join(name.to_string()), &options)?;
         let fields = cache.fields::<O>();
         Ok(Backing {
             fetcher: Fetcher::new(cache.store().clone()),
             tier: Tier::new(self.memory_tier, fields.len()),
-            recheck: Recheck::new(self.checked_hits),
-            tolerance: Tolerance {
-                chosen: self.tolerance,
-                has_reduced_weights: identity::has_reduced_weights(module),
-            },
+            seen: Default::default(),
+            sampler: Sampler::new(self.checked_hits).into(),
+            trust_keys: self.trust_keys,
+            tolerance: self.tolerance,
+            has_reduced_weights: weights.are_reduced,
             keep_non_finite: self.keep_non_finite,
             non_finite_warning: Once::new(),
-            unchecked_warning: Once::new(),
             cache,
             fields,
         })

@@ -1,44 +1,41 @@
 //! The steps that `forward` and `precompute` share: run the module, check hits, store misses.
 
 use burn::tensor::Device;
+use firebox_cache_policy::Miss;
 use firebox_store as store;
 
 use super::Cached;
 use super::backing::Backing;
-use super::recheck::Hit;
 use crate::key::KeyRef;
-use crate::records::Miss;
-use crate::tensors::{Column, Download};
+use crate::tensors::{Column, Download, digests_of};
 use crate::{Error, Input, Output, Result};
 
 /// A row to compute.
 #[derive(Clone, Copy)]
-pub(super) enum Job<'a> {
-    Miss {
-        key: KeyRef<'a>,
-        /// Of its key among the caller's.
-        position: usize,
-        miss: Miss,
-    },
-    Check(Hit<'a>),
+pub(super) struct Job<'a> {
+    pub key: KeyRef<'a>,
+    /// Of its key in the batch.
+    pub position: usize,
+    /// `None` for a hit that is to be checked.
+    pub miss: Option<Miss>,
 }
 
-impl Job<'_> {
-    pub fn position(&self) -> usize {
-        match *self {
-            Self::Miss { position, .. } | Self::Check(Hit { position, .. }) => position,
+/// Gives the misses of trusted keys the digests of their rows in `input`, so that their records
+/// also serve a run that compares them.
+pub(super) fn add_digests(jobs: &mut [Job<'_>], input: &mut impl Input) -> Result<()> {
+    let lacks_digest = |job: &Job<'_>| job.miss.is_some() && job.key.digest.is_none();
+    if jobs.iter().any(lacks_digest) {
+        let digests = digests_of(input, jobs.len())?;
+        for (job, &digest) in jobs.iter_mut().zip(digests.values()) {
+            if lacks_digest(job) {
+                job.key.digest = Some(digest);
+            }
         }
     }
-
-    pub fn miss(&self) -> Option<Miss> {
-        match *self {
-            Self::Miss { miss, .. } => Some(miss),
-            Self::Check(_) => None,
-        }
-    }
+    Ok(())
 }
 
-/// What to do when the store takes no more writes.
+/// What to do with a row that cannot be stored: it is not finite, or the store takes no more.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WhenRefused {
     Count,
@@ -63,52 +60,46 @@ impl<I: Input, O: Output> Cached<I, O> {
         when_refused: WhenRefused,
     ) -> Result<Vec<Column>> {
         let is_reduced = output.is_reduced();
-        let share = || backing.tolerance.share(device, is_reduced);
         let columns = backing.round(output.finish()?)?;
 
         // Checks come first: if the code has changed, its outputs must not mix with the old ones.
-        let checks = || {
-            jobs.iter().enumerate().filter_map(|(row, job)| match job {
-                Job::Check(hit) => Some((row, hit)),
-                Job::Miss { .. } => None,
-            })
-        };
-        for (row, hit) in checks() {
+        let (misses, checks): (Vec<_>, Vec<_>) =
+            (jobs.iter().enumerate()).partition(|(_, job)| job.miss.is_some());
+        for (row, job) in checks {
             self.count(|counters| counters.checks += 1);
-            backing.check(hit.key, &columns, row, share())?;
+            let tolerance = backing.tolerance(device, is_reduced);
+            backing.check(job.key, &columns, row, tolerance)?;
         }
-        checks().for_each(|(_, hit)| backing.recheck.passed(hit));
 
-        let (mut rows, mut non_finite) = (Vec::new(), 0);
-        for (row, job) in jobs.iter().enumerate() {
-            let Job::Miss { key, miss, .. } = *job else {
-                continue;
-            };
-            if columns.iter().any(|column| column.row(row).is_non_finite()) {
-                non_finite += 1;
-                backing.warn_of_non_finite(key);
-            }
-            // The same faulty row, written in every epoch, would only fill the disk.
-            if miss != Miss::NonFinite || !backing.holds(key, &columns, row, share())? {
-                rows.push((key, row));
+        let (mut rows, mut non_finite, mut left_out) = (Vec::new(), 0, None);
+        for &(row, job) in &misses {
+            let is_non_finite = columns.iter().any(|column| column.row(row).is_non_finite());
+            non_finite += u64::from(is_non_finite);
+            if is_non_finite && !backing.keep_non_finite {
+                left_out.get_or_insert(job.key);
+            } else {
+                rows.push((job.key, row));
             }
         }
-        let written = match backing.put(&columns, &rows) {
+        let (stored, bytes) = match backing.put(&columns, &rows) {
             Err(Error::Store(store::Error::DiskCap { .. } | store::Error::ReadOnly { .. }))
                 if when_refused == WhenRefused::Count =>
             {
-                None
+                (0, 0)
             }
-            outcome => Some(outcome?),
+            written => (rows.len(), written?),
         };
         self.count(|counters| {
-            (jobs.iter().filter_map(Job::miss)).for_each(|miss| counters.miss(miss));
+            (jobs.iter().filter_map(|job| job.miss)).for_each(|miss| counters.miss(miss));
             counters.non_finite += non_finite;
-            match written {
-                Some(bytes) => counters.bytes_written += bytes,
-                None => counters.unstored += rows.len() as u64,
-            }
+            counters.unstored += (misses.len() - stored) as u64;
+            counters.bytes_written += bytes;
         });
+        match (left_out, when_refused) {
+            (Some(key), WhenRefused::Fail) => return Err(Error::NonFinite { key: key.text() }),
+            (Some(key), WhenRefused::Count) => backing.warn_of_non_finite(key),
+            (None, _) => {}
+        }
         Ok(columns)
     }
 }

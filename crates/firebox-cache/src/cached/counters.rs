@@ -1,4 +1,4 @@
-use crate::records::Miss;
+use firebox_cache_policy::Miss;
 
 /// What a [`Cached`](crate::Cached) has done. `hits + misses` is the number of rows it was asked for.
 ///
@@ -12,13 +12,13 @@ pub struct Counters {
     pub tier_hits: u64,
     /// Rows that were computed because the cache could not give them.
     pub misses: u64,
-    /// The misses whose record had another version.
+    /// The misses whose record was made from another input or version, or does not say from which.
     pub stale: u64,
     /// The misses whose record was damaged.
     pub damaged: u64,
-    /// The misses that were not stored, because the store is read-only or at its disk cap.
+    /// The misses that were not stored: they are not finite, or the store is read-only or full.
     pub unstored: u64,
-    /// Rows with a NaN or +∞ that the module gave, or that were served because `load` failed.
+    /// Rows with a NaN or +∞ that the module gave.
     pub non_finite: u64,
     /// Stored rows that were computed again, to check them. They are not misses.
     pub checks: u64,

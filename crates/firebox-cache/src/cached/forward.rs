@@ -6,56 +6,64 @@ use burn::tensor::Device;
 
 use super::Cached;
 use super::backing::Backing;
-use super::compute::{Job, WhenRefused};
-use super::recheck::Hit;
+use super::compute::{Job, WhenRefused, add_digests};
 use super::tier::{Fresh, Pick};
 use crate::fetch::Fetched;
 use crate::key::{KeyList, KeyRef};
-use crate::records::Miss;
-use crate::tensors::{Column, Reader, Source};
+use crate::tensors::{Column, Reader, Source, digests_of};
 use crate::{Error, Input, Key, LoadError, Output, Result};
 
 impl<I: Input, O: Output> Cached<I, O> {
     /// The module's output for `keys`, in their order, on `device` and in its autodiff context.
     ///
     /// `load` gets the positions in `keys` whose inputs are needed, ascending, and returns those rows.
-    /// They are the misses, each key once, and the hits that are due to be checked. With none, it is
-    /// not called. The module runs on `device`, and the output is not tracked.
+    /// That is all of them, for their digests, unless the keys are [trusted](crate::CachedBuilder::trust_keys)
+    /// or all [`Versioned`](crate::Versioned). Then they are the misses, each key once, and the hits
+    /// that are due to be checked; with none, it is not called.
+    ///
+    /// The module runs on `device`, and the output is not tracked.
     pub fn forward<K: Key>(
         &self,
         keys: &[K],
         device: &Device,
         load: impl FnOnce(&[usize]) -> Result<I, LoadError>,
     ) -> Result<O> {
-        self.answer(&KeyList::new(keys), &[], device, load)
+        let keys = batch_of(keys)?;
+        match &self.shared.backing {
+            Some(backing) if backing.needs_inputs(&keys) => {
+                let input = load(&Vec::from_iter(0..keys.len())).map_err(Error::Load)?;
+                self.answer_loaded(keys, input, device)
+            }
+            _ => self.answer(&keys, device, load),
+        }
     }
 
     /// Like [`forward`](Self::forward) for an input that is already loaded, with a row for each key.
     /// The output is on the input's device and in its autodiff context.
     pub fn forward_batch<K: Key>(&self, keys: &[K], input: I) -> Result<O> {
-        input.check_rows(keys.len())?;
         let device = (input.device().or_else(|| self.shared.module.home.clone()))
             .ok_or_else(|| Error::invalid("input", "it is on no device; give one to `forward`"))?;
-        if let Some(backing) = &self.shared.backing {
-            backing.recheck.distrust_data_sets();
-        }
-        let sizes = Vec::from_iter((0..keys.len()).map(|row| input.row_size(row)));
-        self.answer(&KeyList::new(keys), &sizes, &device, |rows| {
-            Ok(input.select_rows(rows))
-        })
+        self.answer_loaded(batch_of(keys)?, input, &device)
     }
 
-    /// `input_sizes` is empty where they are unknown.
+    /// With the input at hand, even a version is no reason not to compare it.
+    fn answer_loaded(&self, mut keys: KeyList, mut input: I, device: &Device) -> Result<O> {
+        match &self.shared.backing {
+            Some(backing) if !backing.trust_keys => {
+                keys.digests = digests_of(&mut input, keys.len())?.values().to_vec();
+                backing.note_inputs(&keys.select(0..keys.len()))?;
+            }
+            _ => input.check_rows(keys.len())?,
+        }
+        self.answer(&keys, device, |rows| Ok(input.select_rows(rows)))
+    }
+
     fn answer(
         &self,
         keys: &KeyList,
-        input_sizes: &[usize],
         device: &Device,
         load: impl FnOnce(&[usize]) -> Result<I, LoadError>,
     ) -> Result<O> {
-        if keys.len() == 0 {
-            return Err(Error::invalid("batch", "it has no keys"));
-        }
         let Some(backing) = &self.shared.backing else {
             let input = load(&Vec::from_iter(0..keys.len())).map_err(Error::Load)?;
             let output = self.shared.module.run(input, keys.len(), device)?;
@@ -69,31 +77,18 @@ impl<I: Input, O: Output> Cached<I, O> {
         let tier = backing.tier.on(device);
         let all = keys.select(0..keys.len());
         let kept = tier.as_ref().map(|tier| tier.lock().find(&all));
-        let mut plan = Plan::new(&all, &kept.unwrap_or_default(), backing.recheck.wants_any());
+        let wants_check = backing.sampler.lock().wants_any();
+        let mut plan = Plan::new(&all, &kept.unwrap_or_default(), wants_check);
         let wanted = keys.select(plan.wanted.iter().map(|wanted| wanted.position));
         let mut fetched = backing.fetcher.fetch(&backing.fields, &wanted)?;
-        let (mut jobs, bytes_read) = plan.jobs(backing, &fetched, input_sizes)?;
+        let (mut jobs, bytes_read) = plan.jobs(backing, &fetched)?;
         if !jobs.is_empty() {
-            match load(&Vec::from_iter(jobs.iter().map(Job::position))) {
-                Ok(input) => {
-                    let output = self.compute(input, jobs.len(), device)?;
-                    let columns = self.store(backing, &jobs, output, device, WhenRefused::Count)?;
-                    fetched.fill_in(columns, plan.computed_rows(&jobs));
-                }
-                // These rows may be right, and a caller may have no inputs for what it has cached.
-                Err(_) if jobs.iter().all(|job| is_optional(job, backing)) => {
-                    for job in jobs.drain(..) {
-                        let key = keys.get(job.position());
-                        if job.miss().is_some() {
-                            backing.warn_of_non_finite(key);
-                            self.count(|counters| counters.non_finite += 1);
-                        } else {
-                            backing.warn_of_unchecked(key);
-                        }
-                    }
-                }
-                Err(error) => return Err(Error::Load(error)),
-            }
+            let positions = Vec::from_iter(jobs.iter().map(|job| job.position));
+            let mut input = load(&positions).map_err(Error::Load)?;
+            add_digests(&mut jobs, &mut input)?;
+            let output = self.compute(input, jobs.len(), device)?;
+            let columns = self.store(backing, &jobs, output, device, WhenRefused::Count)?;
+            fetched.fill_in(columns, plan.computed_rows(&jobs));
         }
 
         let sources = match tier {
@@ -111,7 +106,7 @@ impl<I: Input, O: Output> Cached<I, O> {
             }
         };
         let output = Reader::output(&backing.fields, sources, device)?;
-        let misses = jobs.iter().filter_map(Job::miss).count();
+        let misses = jobs.iter().filter_map(|job| job.miss).count();
         self.count(|counters| {
             counters.hits += (keys.len() - misses) as u64;
             counters.tier_hits += plan.tier_hits;
@@ -121,10 +116,10 @@ impl<I: Input, O: Output> Cached<I, O> {
     }
 }
 
-fn is_optional(job: &Job<'_>, backing: &Backing) -> bool {
-    match job.miss() {
-        Some(miss) => miss == Miss::NonFinite,
-        None => backing.recheck.is_satisfied(),
+fn batch_of(keys: &[impl Key]) -> Result<KeyList> {
+    match keys {
+        [] => Err(Error::invalid("batch", "it has no keys")),
+        _ => Ok(KeyList::new(keys)),
     }
 }
 
@@ -176,41 +171,33 @@ impl<'a> Plan<'a> {
     }
 
     /// What to compute, by position, and the bytes that the store serves.
-    fn jobs(
-        &mut self,
-        backing: &Backing,
-        fetched: &Fetched<'_>,
-        input_sizes: &[usize],
-    ) -> Result<(Vec<Job<'a>>, u64)> {
-        let (mut jobs, mut hits, mut bytes_read) =
-            (Vec::new(), Vec::with_capacity(fetched.len()), 0);
+    fn jobs(&mut self, backing: &Backing, fetched: &Fetched<'_>) -> Result<(Vec<Job<'a>>, u64)> {
+        let job = |position: usize, miss| Job {
+            key: self.batch[position].0,
+            position,
+            miss,
+        };
+        let (mut jobs, mut bytes_read) = (Vec::new(), 0);
         for (row, wanted) in self.wanted.iter_mut().enumerate() {
-            let (position, key) = (wanted.position, self.batch[wanted.position].0);
             match backing.judge(fetched, row)? {
-                Ok(bytes) => {
-                    bytes_read += bytes as u64;
-                    let input = input_sizes.get(position).copied().unwrap_or(0);
-                    hits.push(Hit::new(key, position, bytes, input));
-                }
+                Ok(bytes) => bytes_read += bytes as u64,
                 Err(miss) => {
                     wanted.is_miss = true;
-                    jobs.push(Job::Miss {
-                        key,
-                        position,
-                        miss,
-                    });
+                    jobs.push(job(wanted.position, Some(miss)));
                 }
             }
         }
-        let checks = backing.recheck.pick(hits.into_iter());
-        jobs.extend(checks.into_iter().map(Job::Check));
-        jobs.sort_by_key(Job::position);
+        let hits = self.wanted.iter().filter(|wanted| !wanted.is_miss);
+        let hits = hits.map(|hit| (hit.position, self.batch[hit.position].0.bytes));
+        let checks = backing.sampler.lock().pick(hits);
+        jobs.extend(checks.into_iter().map(|position| job(position, None)));
+        jobs.sort_by_key(|job| job.position);
         Ok((jobs, bytes_read))
     }
 
     /// For each miss among `jobs`, its row there and among `wanted`.
     fn computed_rows(&self, jobs: &[Job<'_>]) -> impl Iterator<Item = (usize, usize)> {
-        let in_jobs = (0..jobs.len()).filter(|&row| jobs[row].miss().is_some());
+        let in_jobs = (0..jobs.len()).filter(|&row| jobs[row].miss.is_some());
         in_jobs.zip((0..self.wanted.len()).filter(|&row| self.wanted[row].is_miss))
     }
 

@@ -5,13 +5,12 @@ mod builder;
 mod compute;
 mod counters;
 mod entries;
+mod fill;
 mod forward;
 mod frozen;
 mod overlap;
 mod precompute;
-mod recheck;
 mod tier;
-mod tolerance;
 
 use std::fmt;
 use std::sync::Arc;

@@ -20,25 +20,24 @@ const STACK_BYTES: usize = 8 << 20;
 /// because a GPU never frees a stream's pool.
 static LOADING_STREAM: LazyLock<StreamId> = LazyLock::new(StreamId::allocate);
 
-/// What is left to do for a batch that has been loaded.
-pub(super) type Work<'a, C> = Box<dyn FnOnce() -> Result<C> + Send + 'a>;
-
-/// Takes each batch through `load`, the work that this returns, and `store`, and then shows it to
-/// `done`. Each stage sees the batches in order, and what was loaded before an error is still stored.
-pub(super) fn overlap<'a, B: Copy + Send, C: Send>(
+/// Takes each batch through `load` and, if that leaves work to do, through `compute` and `store`;
+/// then shows it to `done`. Each stage sees the batches in order, and what was loaded before an error
+/// is still stored.
+pub(super) fn overlap<B: Copy + Send, L: Send, C: Send>(
     batches: impl Iterator<Item = B>,
-    mut load: impl FnMut(B) -> Result<Work<'a, C>>,
-    mut store: impl FnMut(B, C) -> Result<()> + Send,
+    mut load: impl FnMut(B) -> Result<Option<L>>,
+    compute: impl Fn(L) -> Result<C> + Send,
+    mut store: impl FnMut(C) -> Result<()> + Send,
     mut done: impl FnMut(B),
 ) -> Result<()> {
     thread::scope(|scope| {
-        let (to_compute, loaded) = sync_channel::<(B, Work<'a, C>)>(1);
+        let (to_compute, loaded) = sync_channel(1);
         let (to_store, computed) = sync_channel(1);
         let (to_report, stored) = channel();
         // A stage that stops drops its channels, which stops those before and after it.
         let computing = spawn(scope, "firebox-compute", move || {
             for (batch, work) in loaded {
-                if to_store.send((batch, work()?)).is_err() {
+                if to_store.send((batch, compute(work)?)).is_err() {
                     break;
                 }
             }
@@ -46,7 +45,7 @@ pub(super) fn overlap<'a, B: Copy + Send, C: Send>(
         })?;
         let storing = spawn(scope, "firebox-download", move || {
             computed.into_iter().try_for_each(|(batch, output)| {
-                store(batch, output)?;
+                store(output)?;
                 // Only a caller that has panicked does not listen.
                 let _ = to_report.send(batch);
                 Ok(())
@@ -55,13 +54,22 @@ pub(super) fn overlap<'a, B: Copy + Send, C: Send>(
 
         let mut loading = Ok(());
         for batch in batches {
-            let work = LOADING_STREAM.executes(|| load(batch));
-            match work.map(|work| to_compute.send((batch, work)).is_ok()) {
-                Ok(true) => stored.try_iter().for_each(&mut done),
-                stopped => {
-                    loading = stopped.map(drop);
+            match LOADING_STREAM.executes(|| load(batch)) {
+                Ok(Some(work)) => {
+                    if to_compute.send((batch, work)).is_err() {
+                        break;
+                    }
+                }
+                Ok(None) => done(batch),
+                Err(error) => {
+                    loading = Err(error);
                     break;
                 }
+            }
+            stored.try_iter().for_each(&mut done);
+            // Batches without work would never find out that a later stage has failed.
+            if storing.is_finished() {
+                break;
             }
         }
         drop(to_compute);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::entries::{Entries, Entry};
 use crate::key::KeyRef;
-use crate::stock::Stock;
+use crate::row_buffer::RowBuffer;
 use crate::tensors::{Column, Field, Source};
 use crate::{Result, records};
 
@@ -48,7 +48,7 @@ impl Tier {
             return Some(Arc::clone(tier));
         }
         let tier = Arc::new(Mutex::new(DeviceTier {
-            stock: Stock::new(self.fields, device),
+            buffer: RowBuffer::new(self.fields, device),
             stream: StreamId::current(),
             entries: Entries::new(),
             budget: self.budget,
@@ -97,7 +97,7 @@ pub(super) struct Fresh<'a> {
 }
 
 pub(super) struct DeviceTier {
-    stock: Stock,
+    buffer: RowBuffer,
     /// A GPU orders work only within a stream, so every thread writes and selects on this one.
     stream: StreamId,
     entries: Entries,
@@ -122,7 +122,7 @@ impl DeviceTier {
         fresh: Fresh<'_>,
         batch: &[(KeyRef<'_>, Pick)],
     ) -> Result<Vec<Source>> {
-        let columns = self.stock.convert(fields, fresh.columns)?;
+        let columns = self.buffer.convert(fields, fresh.columns)?;
         let mut sizes = self.fitting(&columns, fresh.offered.len());
         let picks = || batch.iter().map(|&(_, pick)| pick);
         let is_all_fresh = picks().eq((0..batch.len()).map(Pick::Fresh));
@@ -130,9 +130,9 @@ impl DeviceTier {
             return Ok(columns.into_iter().map(Source::Host).collect());
         }
 
-        let (first, ahead) = (self.stock.len(), self.ahead(&columns, &sizes));
+        let (first, ahead) = (self.buffer.len(), self.ahead(&columns, &sizes));
         let sources = self.stream.executes(|| {
-            let added = (!columns.is_empty()).then(|| self.stock.add(columns, &ahead));
+            let added = (!columns.is_empty()).then(|| self.buffer.add(columns, &ahead));
             if added.as_ref().is_some_and(|added| !added.has_room) {
                 sizes.clear();
                 self.stop_growing();
@@ -143,18 +143,14 @@ impl DeviceTier {
                     Pick::Kept(row) => row,
                     Pick::Fresh(row) => first + row,
                 }));
-                self.stock.take(fields, &rows, self.stock.device())
+                self.buffer.take(fields, &rows, self.buffer.device())
             });
-            self.stock.truncate(first + sizes.len());
+            self.buffer.truncate(first + sizes.len());
             sources
         });
         for ((key, bytes), row) in fresh.offered.iter().zip(sizes).zip(first..) {
-            let version = key.version;
-            let entry = Entry {
-                row,
-                version,
-                bytes,
-            };
+            let stamp = key.stamp();
+            let entry = Entry { row, stamp, bytes };
             let replaced = self.entries.insert(*key, entry);
             self.dead_bytes += replaced.map_or(0, |entry| entry.bytes);
             self.bytes += bytes;

@@ -2,6 +2,7 @@ use burn::data::dataloader::batcher::Batcher;
 use burn::tensor::{Device, Int, Tensor, TensorData};
 
 use super::{Row, Sample};
+use crate::tensors::upload_integers;
 use crate::{Input, Output, Reader, Result, impl_input, impl_output};
 
 /// Turns the items of [`Features`](crate::Features), [`Labeled`](crate::Labeled),
@@ -31,6 +32,11 @@ pub trait Collate: Sized {
 
     /// Makes the batch on `device`.
     fn collate(items: Vec<Self>, device: &Device) -> Self::Batch;
+
+    /// Like [`collate`](Self::collate), with an error where that would panic.
+    fn try_collate(items: Vec<Self>, device: &Device) -> Result<Self::Batch> {
+        Ok(Self::collate(items, device))
+    }
 }
 
 /// A batch of [`Sample`]s.
@@ -73,55 +79,80 @@ impl<F: Output, L: Output> Output for Batch<F, L> {
     }
 }
 
-pub(super) fn or_panic<B>(batch: Result<B>) -> B {
-    batch.unwrap_or_else(|error| panic!("cannot make a batch: {error}"))
+/// Implements `collate` by way of `try_collate`.
+macro_rules! collate_or_panic {
+    () => {
+        fn collate(items: Vec<Self>, device: &Device) -> Self::Batch {
+            let batch = Self::try_collate(items, device);
+            batch.unwrap_or_else(|error| panic!("cannot make a batch: {error}"))
+        }
+    };
 }
+pub(super) use collate_or_panic;
 
 impl<O: Output> Collate for Row<O> {
     type Batch = O;
 
-    fn collate(rows: Vec<Self>, device: &Device) -> O {
-        or_panic(Row::stack(rows, device))
+    collate_or_panic!();
+
+    fn try_collate(rows: Vec<Self>, device: &Device) -> Result<O> {
+        Row::stack(rows, device)
     }
 }
 
 impl<A: Collate, B: Collate> Collate for (A, B) {
     type Batch = (A::Batch, B::Batch);
 
-    fn collate(items: Vec<Self>, device: &Device) -> Self::Batch {
+    collate_or_panic!();
+
+    fn try_collate(items: Vec<Self>, device: &Device) -> Result<Self::Batch> {
         let (left, right) = items.into_iter().unzip();
-        (A::collate(left, device), B::collate(right, device))
+        Ok((
+            A::try_collate(left, device)?,
+            B::try_collate(right, device)?,
+        ))
     }
 }
 
 impl<F: Collate, L: Collate> Collate for Sample<F, L> {
     type Batch = Batch<F::Batch, L::Batch>;
 
-    fn collate(items: Vec<Self>, device: &Device) -> Self::Batch {
-        let (features, labels) = items
-            .into_iter()
-            .map(|item| (item.features, item.label))
-            .unzip();
-        Batch {
-            features: F::collate(features, device),
-            labels: L::collate(labels, device),
-        }
+    collate_or_panic!();
+
+    fn try_collate(items: Vec<Self>, device: &Device) -> Result<Self::Batch> {
+        let pairs = items.into_iter().map(|item| (item.features, item.label));
+        <(F, L)>::try_collate(pairs.collect(), device).map(Batch::of)
     }
 }
 
-macro_rules! scalar_labels {
-    ($batch:ty: $($type:ty),*) => {$(
+macro_rules! integer_labels {
+    ($($type:ty as $element:ty),*) => {$(
         impl Collate for $type {
-            type Batch = $batch;
+            type Batch = Tensor<1, Int>;
 
-            fn collate(labels: Vec<Self>, device: &Device) -> $batch {
+            collate_or_panic!();
+
+            fn try_collate(labels: Vec<Self>, device: &Device) -> Result<Self::Batch> {
+                let values = Vec::from_iter(labels.iter().map(|&label| label as $element));
+                upload_integers(TensorData::new(values, [labels.len()]), device)
+            }
+        }
+    )*};
+}
+integer_labels!(i32 as i32, i64 as i64, u8 as u8, u32 as u32, usize as u64);
+
+macro_rules! float_labels {
+    ($($type:ty),*) => {$(
+        impl Collate for $type {
+            type Batch = Tensor<1>;
+
+            fn collate(labels: Vec<Self>, device: &Device) -> Tensor<1> {
                 Tensor::from_data(TensorData::from(labels.as_slice()), device)
             }
         }
     )*};
 }
-scalar_labels!(Tensor<1, Int>: i32, i64, u8, u32, usize);
-scalar_labels!(Tensor<1>: f32, f64);
+float_labels!(f32, f64);
 
 impl<const N: usize> Collate for [f32; N] {
     type Batch = Tensor<2>;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use burn::data::dataset::{Dataset, DatasetError};
 use burn::tensor::{DType, Device, FloatDType};
+use firebox_cache_policy::InUse;
 use firebox_store::Store;
 
 use super::table::Table;
 use super::{Joined, Labeled};
-use crate::in_use::InUse;
 use crate::key::KeyList;
 use crate::tensors::{Column, Field, Layout, Reader, RowView, Source, Target, outline, rename};
 use crate::{Error, Key, Output, Result};

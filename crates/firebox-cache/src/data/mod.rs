@@ -4,11 +4,11 @@ mod collate;
 mod combine;
 mod features;
 mod resident;
-mod supply;
+mod row_source;
 mod table;
 
 pub use collate::{Batch, Collate, RowBatcher};
 pub use combine::{Joined, Labeled, Sample};
 pub use features::{Features, Row};
 pub use resident::{Resident, ResidentRow};
-pub use supply::ToResident;
+pub use row_source::ToResident;

@@ -8,11 +8,11 @@ use burn::data::dataset::{Dataset, DatasetError};
 use burn::tensor::Device;
 use sysinfo::System;
 
-use super::collate::or_panic;
+use super::collate::collate_or_panic;
 use super::features::{lengthen, require_lengths};
-use super::supply::{Supply, ToResident};
+use super::row_source::{RowSource, ToResident};
 use super::{Collate, Features, Joined, Labeled, Row};
-use crate::stock::Stock;
+use crate::row_buffer::RowBuffer;
 use crate::tensors::{Field, Reader};
 use crate::{Error, Output, Result};
 
@@ -20,7 +20,7 @@ use crate::{Error, Output, Result};
 const CHUNK_BYTES: usize = 16 << 20;
 
 struct Rows {
-    stock: Stock,
+    buffer: RowBuffer,
     /// Empty if no field has lengths.
     lengths: Vec<usize>,
 }
@@ -44,50 +44,50 @@ impl<B: Output> Resident<B> {
     /// Copies your own tensors to `device`: one, a tuple, a [`Batch`](crate::Batch) or any other
     /// [`Output`], with an item in each row.
     pub fn new(tensors: B, device: &Device) -> Result<Self> {
-        Self::load(Supply::of(tensors, device)?, device, u64::MAX)
+        Self::load(RowSource::of(tensors, device)?, device, u64::MAX)
     }
 
     /// Like `data.resident(device)`, but refuses data of more than `bytes` before it uploads any.
     ///
     /// Burn cannot tell how much of a GPU's memory is free, so this is how to keep some for training.
     pub fn within(data: &impl ToResident<Batch = B>, device: &Device, bytes: u64) -> Result<Self> {
-        Self::load(data.supply(device)?, device, bytes)
+        Self::load(data.row_source(device)?, device, bytes)
     }
 
-    fn load(supply: Supply<'_>, device: &Device, limit: u64) -> Result<Self> {
-        let mut stock = Stock::new(supply.fields.len(), device);
-        let needed: usize = supply.bytes.iter().sum();
+    fn load(source: RowSource<'_>, device: &Device, limit: u64) -> Result<Self> {
+        let mut buffer = RowBuffer::new(source.fields.len(), device);
+        let needed: usize = source.bytes.iter().sum();
         let does_not_fit = |available| Error::DoesNotFit {
             needed: needed as u64,
             available,
         };
-        let free = stock.is_in_host_memory().then(free_memory).flatten();
+        let free = buffer.is_in_host_memory().then(free_memory).flatten();
         let available = limit.min(free.unwrap_or(u64::MAX));
         if needed as u64 > available {
             return Err(does_not_fit(available));
         }
 
-        let chunk = supply.rows.div_ceil(needed.div_ceil(CHUNK_BYTES).max(1));
-        let (mut ahead, mut lengths) = (supply.bytes.clone(), Vec::new());
-        for start in (0..supply.rows).step_by(chunk.max(1)) {
-            let columns = supply.read(start..supply.rows.min(start + chunk))?;
-            let columns = stock.convert(&supply.fields, columns)?;
+        let chunk = source.rows.div_ceil(needed.div_ceil(CHUNK_BYTES).max(1));
+        let (mut ahead, mut lengths) = (source.bytes.clone(), Vec::new());
+        for start in (0..source.rows).step_by(chunk.max(1)) {
+            let columns = source.read(start..source.rows.min(start + chunk))?;
+            let columns = buffer.convert(&source.fields, columns)?;
             let granted = needed - ahead.iter().sum::<usize>();
-            for ((field, column), ahead) in supply.fields.iter().zip(&columns).zip(&mut ahead) {
+            for ((field, column), ahead) in source.fields.iter().zip(&columns).zip(&mut ahead) {
                 *ahead = ahead.saturating_sub(column.bytes());
                 if field.has_lengths() {
-                    lengths.resize(supply.rows, 0);
+                    lengths.resize(source.rows, 0);
                     (start..)
                         .zip(column.rows())
                         .for_each(|(index, row)| lengthen(&mut lengths[index], &row));
                 }
             }
-            if !stock.add(columns, &ahead).has_room {
+            if !buffer.add(columns, &ahead).has_room {
                 return Err(does_not_fit(granted as u64));
             }
         }
-        stock.confirm()?;
-        Ok(Self::of(Arc::new(Rows { stock, lengths }), supply.fields))
+        buffer.confirm()?;
+        Ok(Self::of(Arc::new(Rows { buffer, lengths }), source.fields))
     }
 
     fn of(rows: Arc<Rows>, fields: Vec<Field>) -> Self {
@@ -129,13 +129,13 @@ impl View {
         if indices.is_empty() {
             return Err(Error::invalid("batch", "it has no rows"));
         }
-        let stock = &self.rows.stock;
-        let context = if stock.device() == device {
+        let buffer = &self.rows.buffer;
+        let context = if buffer.device() == device {
             device
         } else {
-            stock.device()
+            buffer.device()
         };
-        let sources = stock.take(&self.fields, indices, context)?;
+        let sources = buffer.take(&self.fields, indices, context)?;
         Reader::output(&self.fields, sources, device)
     }
 }
@@ -178,7 +178,7 @@ impl<B> Dataset<ResidentRow<B>> for Resident<B> {
             return Ok(Vec::new());
         }
         let View { rows, fields } = &*self.view;
-        let copied = rows.stock.take_on_host(fields, &indices);
+        let copied = rows.buffer.take_on_host(fields, &indices);
         Ok(
             match copied.map_err(|misfit| DatasetError::new(Error::from(misfit)))? {
                 Some(columns) => {
@@ -193,7 +193,7 @@ impl<B> Dataset<ResidentRow<B>> for Resident<B> {
     }
 
     fn len(&self) -> usize {
-        self.view.rows.stock.len()
+        self.view.rows.buffer.len()
     }
 }
 
@@ -210,7 +210,7 @@ impl<B> fmt::Debug for Resident<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Resident")
             .field("len", &self.len())
-            .field("device", self.view.rows.stock.device())
+            .field("device", self.view.rows.buffer.device())
             .finish_non_exhaustive()
     }
 }
@@ -250,8 +250,10 @@ impl<B: Output> ResidentRow<B> {
 impl<B: Output> Collate for ResidentRow<B> {
     type Batch = B;
 
-    fn collate(rows: Vec<Self>, device: &Device) -> B {
-        or_panic(Self::stack(rows, device))
+    collate_or_panic!();
+
+    fn try_collate(rows: Vec<Self>, device: &Device) -> Result<B> {
+        Self::stack(rows, device)
     }
 }
 

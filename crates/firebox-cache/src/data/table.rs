@@ -1,11 +1,11 @@
 //! Reads batches for a fixed list of keys, whatever type they are to become.
 
+use firebox_cache_policy::{InUse, Miss};
 use firebox_store::Store;
 
 use crate::fetch::Fetcher;
-use crate::in_use::InUse;
 use crate::key::{KeyList, KeyRef};
-use crate::records::{self, Miss};
+use crate::records;
 use crate::tensors::{Column, Field, Outline};
 use crate::{Error, Result};
 
@@ -33,7 +33,7 @@ impl Table {
         if table.len() > 0 {
             let key = table.keys.get(0);
             let record = records::look_up(table.fetcher.store(), &[key])?.remove(0);
-            let record = record.map_err(|miss| miss.unusable(key))?;
+            let record = record.map_err(|miss| records::unusable(miss, key))?;
             for field in fields {
                 let name = records::find(&record, field)?.name().to_owned();
                 let outline = records::view(&record, field)?.outline();
@@ -77,7 +77,7 @@ impl Table {
         for (keys, start) in self.chunks().zip((0..).step_by(CHUNK)) {
             let shapes = self.fetcher.store().shapes(&keys, name)?;
             for (index, (key, found)) in (start..).zip(keys.into_iter().zip(shapes)) {
-                let (dtype, shape) = found.ok_or_else(|| Miss::Absent.unusable(key))?;
+                let (dtype, shape) = found.ok_or_else(|| records::unusable(Miss::Absent, key))?;
                 visit(
                     index,
                     &records::outline_of(key.bytes, field, dtype, &shape)?,

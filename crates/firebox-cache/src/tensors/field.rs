@@ -1,5 +1,6 @@
 //! One tensor of an output type: what its rows must be, and how they are read.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use burn::tensor::DType;
@@ -23,6 +24,12 @@ impl Side {
             Self::Left => steps.saturating_sub(length),
             Self::Right => 0,
         }
+    }
+
+    /// The steps that a row of `length` takes in a batch of `steps`.
+    pub fn steps(self, length: usize, steps: usize) -> Range<usize> {
+        let start = self.start(length, steps);
+        start..start + length
     }
 }
 

@@ -1,15 +1,23 @@
-use std::path::PathBuf;
+use std::any::Any;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use burn::tensor::kind::Autodiff;
-use burn::tensor::{Device, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use firebox_cache_policy::Digests;
+use firebox_store as store;
 
-use super::transfer::place;
+use super::row::stored_dtype;
+use super::transfer::{download, is_host, place, widen};
 use crate::{Error, Result};
+
+/// Below this size, copying a tensor costs less than making it again.
+const LEAST_LENT_BYTES: usize = 64 << 10;
 
 /// A batch that a cached module takes: one row for each key.
 ///
 /// Tensors have their rows along dimension 0. For a struct, see [`impl_input!`](crate::impl_input).
-pub trait Input: Sized + 'static {
+pub trait Input: Sized + Send + 'static {
     /// The device of the first tensor, if there is one.
     fn device(&self) -> Option<Device>;
 
@@ -22,41 +30,57 @@ pub trait Input: Sized + 'static {
     /// Moves every tensor to `device` and into its autodiff context, cut off from any graph.
     fn place(self, device: &Device) -> Self;
 
-    /// How long a row is, in any unit, or 0 if all are alike. The longest and the shortest hits
-    /// are among those that the cache checks.
-    fn row_size(&self, _row: usize) -> usize {
-        0
-    }
-
-    /// A copy that another thread can open. Without one, `precompute` runs the module on the
-    /// thread that loads, and the two take turns.
-    fn parcel(&self) -> Option<Parcel<Self>> {
-        None
-    }
+    /// Adds all that decides a row's output to that row's digest, without any padding.
+    ///
+    /// [`check_rows`](Self::check_rows) has passed. The values must stay as they are: the batch is
+    /// mutable only so that a tensor can be read without a copy.
+    fn digest(&mut self, digests: &mut Digests) -> Result<()>;
 }
 
-/// An [`Input`] on its way to another thread.
-pub struct Parcel<I>(Box<dyn FnOnce() -> I + Send>);
+/// The digest of each of the `rows` rows of `input`.
+pub(crate) fn digests_of(input: &mut impl Input, rows: usize) -> Result<Digests> {
+    input.check_rows(rows)?;
+    let mut digests = Digests::new(rows);
+    input.digest(&mut digests)?;
+    Ok(digests)
+}
 
-impl<I: 'static> Parcel<I> {
-    /// Holds a clone of `input`.
-    pub fn of(input: &I) -> Self
-    where
-        I: Clone + Send,
-    {
-        let input = input.clone();
-        Self::new(move || input)
+/// Shows `read` the type, shape and values of a tensor, in a form that all backends share.
+fn read_values<const D: usize, K: Autodiff + 'static>(
+    tensor: &mut Tensor<D, K>,
+    read: impl FnOnce(store::DType, &[usize], &[u8]),
+) -> Result<()> {
+    let (dims, dtype) = (tensor.dims(), tensor.dtype());
+    let show = |data: &TensorData| {
+        stored_dtype(data.dtype()).map(|dtype| read(dtype, &dims, data.as_bytes()))
+    };
+    if let (DType::QFloat(_), Some(floats)) = (dtype, (tensor as &dyn Any).downcast_ref()) {
+        return show(&download(Tensor::<D>::dequantize(Clone::clone(floats)))?);
     }
+    let is_converted = matches!(dtype, DType::Bool(_) | DType::Flex32 | DType::I32);
+    let is_large = dims.iter().product::<usize>() * dtype.size() >= LEAST_LENT_BYTES;
+    if is_converted || !is_large || !is_host(&tensor.device()) {
+        return show(&widen(download(tensor.clone())?));
+    }
+    // A backend hands over the buffer of a tensor that has no clone, and takes it back as it is.
+    let device = tensor.device();
+    let stand_in = Tensor::empty([1; D], (&device, dtype));
+    let data = download(std::mem::replace(tensor, stand_in))?;
+    show(&data)?;
+    *tensor = Tensor::from_data(data, (&device, dtype));
+    Ok(())
+}
 
-    /// Holds what `open` will make of the things that it has captured.
-    pub fn new(open: impl FnOnce() -> I + Send + 'static) -> Self {
-        Self(Box::new(open))
-    }
-
-    /// The input.
-    pub fn open(self) -> I {
-        self.0()
-    }
+/// Adds the rows of a batch to their digests; of a padded one, only the given `steps`.
+pub(super) fn digest_rows<const D: usize, K: Autodiff + 'static>(
+    batch: &mut Tensor<D, K>,
+    steps: Option<&[Range<usize>]>,
+    digests: &mut Digests,
+) -> Result<()> {
+    batch.check_rows(digests.values().len())?;
+    read_values(batch, |dtype, shape, values| {
+        digests.add_rows(dtype, shape, values, steps)
+    })
 }
 
 const WHAT: &str = "a batch needs one row for each key";
@@ -82,8 +106,8 @@ impl<const D: usize, K: Autodiff + 'static> Input for Tensor<D, K> {
         place(self, device)
     }
 
-    fn parcel(&self) -> Option<Parcel<Self>> {
-        Some(Parcel::of(self))
+    fn digest(&mut self, digests: &mut Digests) -> Result<()> {
+        digest_rows(self, None, digests)
     }
 }
 
@@ -104,17 +128,17 @@ impl<const D: usize, K: Autodiff + 'static> Input for Vec<Tensor<D, K>> {
         self.into_iter().map(|row| place(row, device)).collect()
     }
 
-    fn row_size(&self, row: usize) -> usize {
-        self[row].shape().num_elements()
-    }
-
-    fn parcel(&self) -> Option<Parcel<Self>> {
-        Some(Parcel::of(self))
+    fn digest(&mut self, digests: &mut Digests) -> Result<()> {
+        self.iter_mut().enumerate().try_for_each(|(row, tensor)| {
+            read_values(tensor, |dtype, shape, values| {
+                digests.add_tensor(row, dtype, shape, values)
+            })
+        })
     }
 }
 
 macro_rules! host_inputs {
-    ($($type:ty: $size:expr),*) => {$(
+    ($($type:ty: $add:ident),*) => {$(
         impl Input for Vec<$type> {
             fn device(&self) -> Option<Device> {
                 None
@@ -132,17 +156,28 @@ macro_rules! host_inputs {
                 self
             }
 
-            fn row_size(&self, row: usize) -> usize {
-                $size(&self[row])
-            }
-
-            fn parcel(&self) -> Option<Parcel<Self>> {
-                Some(Parcel::of(self))
+            fn digest(&mut self, digests: &mut Digests) -> Result<()> {
+                self.iter().enumerate().try_for_each(|(row, item)| $add(digests, row, item))
             }
         }
     )*};
 }
-host_inputs!(String: String::len, PathBuf: |_| 0, usize: |_| 0);
+host_inputs!(String: add_text, PathBuf: add_path, usize: add_number);
+
+fn add_text(digests: &mut Digests, row: usize, text: &str) -> Result<()> {
+    digests.add_bytes(row, text.as_bytes());
+    Ok(())
+}
+
+/// The module will read the file, so what it holds is the input.
+fn add_path(digests: &mut Digests, row: usize, path: &Path) -> Result<()> {
+    (digests.add_path(row, path)).map_err(|error| Error::Load(error.into()))
+}
+
+fn add_number(digests: &mut Digests, row: usize, number: &usize) -> Result<()> {
+    digests.add_bytes(row, &(*number as u64).to_le_bytes());
+    Ok(())
+}
 
 pub(super) fn pick<T: Clone>(items: &[T], rows: &[usize]) -> Vec<T> {
     rows.iter().map(|&row| items[row].clone()).collect()

@@ -3,11 +3,11 @@
 use burn::tensor::kind::{Autodiff, Basic};
 use burn::tensor::{Bool, Device, Float, Tensor, TensorData};
 
-use super::input::pick;
+use super::input::{digest_rows, pick};
 use super::output::storable;
 use super::transfer::place;
-use super::{Column, Form, Input, Layout, Output, Parcel, Reader, Side, Writer};
-use crate::{Error, Result};
+use super::{Column, Form, Input, Layout, Output, Reader, Side, Writer};
+use crate::{Digests, Error, Result};
 
 macro_rules! padded {
     ($(#[$documentation:meta])* $name:ident, $side:expr) => {
@@ -53,12 +53,11 @@ macro_rules! padded {
                 Self::new(place(self.values, device), self.lengths)
             }
 
-            fn row_size(&self, row: usize) -> usize {
-                self.lengths[row]
-            }
-
-            fn parcel(&self) -> Option<Parcel<Self>> {
-                Some(Parcel::of(self))
+            fn digest(&mut self, digests: &mut Digests) -> Result<()> {
+                let steps = steps(&self.values);
+                check_lengths(&self.lengths, steps)?;
+                let kept = self.lengths.iter().map(|&length| $side.steps(length, steps));
+                digest_rows(&mut self.values, Some(&Vec::from_iter(kept)), digests)
             }
         }
 
@@ -104,8 +103,8 @@ fn steps<const D: usize, K: Basic>(values: &Tensor<D, K>) -> usize {
 
 fn mask(lengths: &[usize], steps: usize, side: Side) -> TensorData {
     let row = |&length: &usize| {
-        let start = side.start(length, steps);
-        (0..steps).map(move |step| !(start..start + length).contains(&step))
+        let kept = side.steps(length, steps);
+        (0..steps).map(move |step| !kept.contains(&step))
     };
     TensorData::new(
         lengths.iter().flat_map(row).collect(),
@@ -117,6 +116,6 @@ fn check_lengths(lengths: &[usize], steps: usize) -> Result<()> {
     let too_long = lengths.iter().find(|&&length| length > steps);
     too_long.map_or(Ok(()), |length| {
         let reason = format!("a row has the length {length}, in a tensor of {steps} steps");
-        Err(Error::invalid("padded output", reason))
+        Err(Error::invalid("padded batch", reason))
     })
 }

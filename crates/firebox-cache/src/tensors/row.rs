@@ -2,9 +2,41 @@
 
 use std::fmt;
 
-use burn::tensor::{DType, Shape, TensorData};
+use burn::tensor::{BoolStore, DType, Shape, TensorData};
+use firebox_store as store;
 
 use super::buffers::zeroed;
+use crate::{Error, Result};
+
+/// Where several stored types read as one of Burn's, the first is the one that is written.
+const DTYPES: [(DType, store::DType); 15] = [
+    (DType::F32, store::DType::F32),
+    (DType::F16, store::DType::F16),
+    (DType::BF16, store::DType::BF16),
+    (DType::F64, store::DType::F64),
+    (DType::I64, store::DType::I64),
+    (DType::I32, store::DType::I32),
+    (DType::I16, store::DType::I16),
+    (DType::I8, store::DType::I8),
+    (DType::U64, store::DType::U64),
+    (DType::U32, store::DType::U32),
+    (DType::U16, store::DType::U16),
+    (DType::U8, store::DType::U8),
+    (DType::Bool(BoolStore::U8), store::DType::Bool),
+    (DType::Bool(BoolStore::U32), store::DType::Bool32),
+    (DType::F32, store::DType::Flex32),
+];
+
+pub(crate) fn stored_dtype(dtype: DType) -> Result<store::DType> {
+    let found = DTYPES.iter().find(|(known, _)| *known == dtype);
+    let unsupported = || Error::Unsupported(format!("the store has no {}", dtype.name()));
+    found.map(|&(_, stored)| stored).ok_or_else(unsupported)
+}
+
+pub(crate) fn burn_dtype(stored: store::DType) -> Option<DType> {
+    let found = DTYPES.iter().find(|(_, known)| *known == stored);
+    found.map(|&(dtype, _)| dtype)
+}
 
 /// One field of one row.
 #[derive(Clone)]
@@ -32,26 +64,10 @@ impl RowView<'_> {
         self.dtype == other.dtype && self.shape == other.shape
     }
 
-    /// Whether the row holds a NaN or +∞. Masks are written with −∞, so that is no fault.
+    /// Whether the row holds a NaN or +∞.
     pub fn is_non_finite(&self) -> bool {
-        macro_rules! scan {
-            ($bits:ty, $infinity:expr) => {{
-                let (sign, infinity): ($bits, $bits) = (!(<$bits>::MAX >> 1), $infinity);
-                let values = self.bytes.as_chunks().0.iter();
-                // Without an early exit, the loop is vectorised.
-                values.fold(false, |found, bytes| {
-                    let bits = <$bits>::from_le_bytes(*bytes);
-                    found | ((bits & infinity == infinity) & (bits != sign | infinity))
-                })
-            }};
-        }
-        match self.dtype {
-            DType::F64 => scan!(u64, f64::INFINITY.to_bits()),
-            DType::F32 => scan!(u32, f32::INFINITY.to_bits()),
-            DType::F16 => scan!(u16, burn::tensor::f16::INFINITY.to_bits()),
-            DType::BF16 => scan!(u16, burn::tensor::bf16::INFINITY.to_bits()),
-            _ => false,
-        }
+        let scan = |dtype| firebox_cache_policy::is_non_finite(dtype, self.bytes);
+        stored_dtype(self.dtype).is_ok_and(scan)
     }
 }
 

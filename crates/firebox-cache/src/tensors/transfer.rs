@@ -1,7 +1,7 @@
 //! Moves data between host memory and devices, whose element types differ.
 
 use burn::tensor::kind::{Autodiff, Basic};
-use burn::tensor::{BoolStore, DType, Device, Tensor, TensorData};
+use burn::tensor::{BoolStore, DType, Device, Int, Tensor, TensorData};
 
 use super::field::Field;
 use super::row::RowView;
@@ -31,6 +31,19 @@ pub(crate) fn finish_download(data: TensorData) -> Result<TensorData> {
     };
     data.try_cast(common)
         .map_err(|error| Error::Device(error.into()))
+}
+
+/// Gives `i32` as `i64`, for a hash that is the same whichever is a backend's default integer.
+pub(crate) fn widen(data: TensorData) -> TensorData {
+    match data.dtype() {
+        DType::I32 => data.convert_dtype(DType::I64),
+        _ => data,
+    }
+}
+
+/// Whether a backend computes in host memory: only one with memory of its own reports on it.
+pub(crate) fn is_host(device: &Device) -> bool {
+    device.memory_pool_usage().is_none()
 }
 
 /// Whether what is computed in `dtype` is rounded to about three digits.
@@ -92,6 +105,22 @@ impl<'a> Target<'a> {
             settings.int_dtype.into()
         }
     }
+}
+
+/// Makes a tensor of the device's default integer type or, for values beyond that, of a wider one.
+pub(crate) fn upload_integers(data: TensorData, device: &Device) -> Result<Tensor<1, Int>> {
+    let mut dtype = device.settings().int_dtype.into();
+    if let Err(error) = check_range(&data, dtype) {
+        let holds = |&wide: &DType| device.supports_dtype(wide) && check_range(&data, wide).is_ok();
+        dtype = [DType::I64, DType::U64]
+            .into_iter()
+            .find(holds)
+            .ok_or(error)?;
+    }
+    Ok(Tensor::from_data(
+        data.convert_dtype(dtype),
+        (device, dtype),
+    ))
 }
 
 fn check_range(data: &TensorData, dtype: DType) -> Result<()> {

@@ -8,7 +8,7 @@ use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::{Dataset, InMemDataset};
 use burn::tensor::{Device, Tensor};
 use firebox_cache::store::{MAX_KEY_LEN, Store, WriteMode};
-use firebox_cache::{Cache, CachedBuilder, RowBatcher, Storage};
+use firebox_cache::{Cache, CachedBuilder, Error, RowBatcher, Storage};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -34,7 +34,7 @@ fn a_row_that_is_not_finite_does_not_outlive_its_cause() {
         for (fault, budget) in [(f32::NAN, 0), (f32::NAN, 100), (f32::INFINITY, 100)] {
             let folder = tempdir().unwrap();
             let is_broken = Arc::new(AtomicBool::new(true));
-            let settings = builder(&folder).checked_hits(0).memory_tier(budget);
+            let settings = trusting(&folder).memory_tier(budget);
             let cached = breakable(settings, fault, &is_broken, &device);
             for _ in 0..3 {
                 let output = values(
@@ -47,7 +47,7 @@ fn a_row_that_is_not_finite_does_not_outlive_its_cause() {
             let counters = cached.counters();
             assert_eq!(
                 (counters.non_finite, counters.misses, counters.bytes_written),
-                (3, 4, 24)
+                (3, 4, 12)
             );
 
             is_broken.store(false, Ordering::Relaxed);
@@ -58,43 +58,38 @@ fn a_row_that_is_not_finite_does_not_outlive_its_cause() {
 }
 
 #[test]
-fn precompute_mends_such_a_row_of_an_earlier_run_in_every_storage() {
+fn precompute_refuses_such_a_row_and_mends_one_that_was_kept_in_every_storage() {
     let device = Device::flex();
     for storage in [Storage::Exact, Storage::F16, Storage::BF16] {
         let folder = tempdir().unwrap();
-        let last_value = |is_broken: bool| {
-            let settings = builder(&folder).storage(storage);
+        let last_value = |is_broken: bool, keep: bool| {
+            let settings = builder(&folder).storage(storage).keep_non_finite(keep);
             let cached = breakable(settings, f32::NAN, &Arc::new(is_broken.into()), &device);
             let source = InMemDataset::new(vec![1, 0, 2]);
-            let features = cached
-                .precompute(&source, &Inputs, [1, 0, 2])
-                .build()
-                .unwrap();
-            assert_eq!(cached.counters().non_finite, u64::from(is_broken));
-            values(RowBatcher.batch(features.get_many(vec![1]).unwrap(), &device))[2]
+            let features = cached.precompute(&source, &Inputs, [1, 0, 2]).build()?;
+            Ok(values(RowBatcher.batch(features.get_many(vec![1]).unwrap(), &device))[2])
         };
-        assert!(last_value(true).is_nan());
-        assert_eq!(last_value(false), 0.0);
+        let is_refused = |result| matches!(result, Err(Error::NonFinite { key }) if key == "0");
+        assert!(is_refused(last_value(true, false)));
+        assert!(last_value(true, true).unwrap().is_nan());
+        assert!(is_refused(last_value(true, false)));
+        assert_eq!(last_value(false, false).unwrap(), 0.0);
     }
 }
 
 #[test]
-fn masks_kept_rows_and_rows_without_inputs_are_served() {
+fn masks_and_rows_that_are_to_be_kept_are_served() {
     let device = Device::flex();
     let is_broken = Arc::new(AtomicBool::new(true));
-    for (fault, keep, counted) in [
-        (f32::NEG_INFINITY, false, 0),
-        (f32::NAN, true, 1),
-        (f32::NAN, false, 2),
-    ] {
+    for (fault, keep) in [(f32::NEG_INFINITY, false), (f32::NAN, true)] {
         let folder = tempdir().unwrap();
-        let settings = builder(&folder).checked_hits(0).keep_non_finite(keep);
+        let settings = trusting(&folder).keep_non_finite(keep);
         let cached = breakable(settings, fault, &is_broken, &device);
         cached.forward_batch(&[0], inputs(&[0], &device)).unwrap();
         let hit = cached.forward(&[0], &device, |_| Err("the inputs are gone".into()));
         assert_eq!(values(hit.unwrap())[2].to_bits(), fault.to_bits());
         let counters = cached.counters();
-        assert_eq!((counters.hits, counters.non_finite), (1, counted));
+        assert_eq!((counters.hits, counters.non_finite), (1, keep.into()));
     }
 }
 
@@ -111,7 +106,7 @@ fn captions_of_any_length_are_keys_and_ordinary_ones_are_stored_as_they_are() {
         longest,
     ];
     let ids = [0, 1, 2, 3, 4];
-    let reopen = || open(builder(&folder).checked_hits(0).memory_tier(24), &device);
+    let reopen = || open(trusting(&folder).memory_tier(24), &device);
     assert_eq!(ask_as(&reopen(), &captions, &ids, &device), ids);
     assert!(ask_as(&reopen(), &captions, &ids, &device).is_empty());
 

@@ -94,7 +94,13 @@ fn reduced_storage_is_its_own_cache_and_a_miss_gives_what_a_hit_will() {
             (Storage::F16, f16, 6),
             (Storage::BF16, bf16, 6),
         ] {
-            let cached = open(builder(&folder).storage(storage).memory_tier(100), &device);
+            let cached = open(
+                builder(&folder)
+                    .checked_hits(1)
+                    .storage(storage)
+                    .memory_tier(100),
+                &device,
+            );
             for _miss_then_store_then_tier in 0..3 {
                 let output = cached.forward_batch(&["a"], input()).unwrap();
                 assert_eq!(
@@ -195,31 +201,84 @@ struct Encoded {
 }
 impl_output!(Encoded { pooled, steps });
 
-/// The fixture pins the fingerprint, the folder's name and the records of format 1.
-#[test]
-fn a_cache_of_format_1_still_hits() {
-    let device = Device::flex();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
-    let settings = Cached::builder(folder, "fixture 1")
-        .storage(Storage::F16)
-        .checked_hits(2);
-    let settings = settings.store_options(Store::builder().read_only(true));
-    let encode = |scale: &Scale, x: Tensor<2>| {
-        let steps = Padded::new(x.clone(), vec![1, 3]);
-        Encoded {
-            pooled: scale.forward(x),
-            steps,
-        }
+fn open_fixture(folder: &Path, read_only: bool, device: &Device) -> Cached<Tensor<2>, Encoded> {
+    let settings = Cached::builder(folder, "fixture 1").storage(Storage::F16);
+    let encode = |scale: &Scale, x: Tensor<2>| Encoded {
+        steps: Padded::new(x.clone(), vec![1, 3]),
+        pooled: scale.forward(x),
     };
-    let cached = settings.open(Scale::new(&device), encode).unwrap();
-    let keys = [Versioned::new("one", 7), Versioned::new("two", 8)];
-    let output = cached
-        .forward_batch(&keys, inputs(&[1, 2], &device))
-        .unwrap();
-    assert_eq!((cached.counters().misses, cached.counters().checks), (0, 2));
+    let settings = settings.store_options(Store::builder().read_only(read_only));
+    settings.open(Scale::new(device), encode).unwrap()
+}
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
+}
+
+fn assert_is_fixture(output: Encoded) {
     assert_eq!(values(output.pooled), expected(&[1, 2]));
     assert_eq!(
         values(output.steps.values),
         [1001.0, 0.0, 0.0, 1002.0, 2.5, -2.0]
     );
+}
+
+/// The fixture pins the fingerprint, the folder's name and the records of format 1.
+#[test]
+fn a_cache_without_digests_still_hits_by_versions_and_reads_as_a_data_set() {
+    let device = Device::flex();
+    let cached = open_fixture(&fixture("format-1"), true, &device);
+    let keys = [Versioned::new("one", 7), Versioned::new("two", 8)];
+    let output = cached.forward(&keys, &device, |_| Ok(inputs(&[1, 2], &device)));
+    assert_is_fixture(output.unwrap());
+    assert_eq!((cached.counters().misses, cached.counters().checks), (0, 2));
+
+    let features = cached.cache().unwrap().features(["one", "two"]).unwrap();
+    assert_is_fixture(Row::stack(features.get_many(vec![0, 1]).unwrap(), &device).unwrap());
+}
+
+#[test]
+fn a_record_without_a_digest_is_computed_once_more_where_one_is_needed() {
+    let device = Device::flex();
+    let folder = tempdir().unwrap();
+    let cached = open_fixture(folder.path(), false, &device);
+    let old = Cache::open(fixture("format-1"), "fixture 1").unwrap();
+    let store = cached.cache().unwrap().store();
+    store.merge(old.store(), |_| ()).unwrap();
+    for _ in 0..3 {
+        let output = cached.forward_batch(&["one", "two"], inputs(&[1, 2], &device));
+        assert_is_fixture(output.unwrap());
+    }
+    assert_eq!((cached.counters().misses, cached.counters().stale), (2, 2));
+}
+
+type Mixed = (
+    Tensor<2>,
+    Padded<2, Int>,
+    Tensor<1, Bool>,
+    Vec<String>,
+    Vec<usize>,
+);
+
+/// The fixture pins the digest of each kind of input, which must be the same on every backend.
+#[test]
+fn a_cache_with_digests_still_hits() {
+    for device in devices() {
+        let settings = Cached::builder(fixture("format-1-digests"), "fixture");
+        let settings = settings.store_options(Store::builder().read_only(true));
+        let forward = |scale: &Scale, input: Mixed| scale.forward(input.0);
+        let cached = settings.open(Scale::new(&device), forward).unwrap();
+        let input = (
+            inputs(&[1, 2], &device),
+            Padded::new(Tensor::from_data([[5, 0], [-6, 7]], &device), vec![1, 2]),
+            Tensor::from_data([true, false], &device),
+            vec!["né".to_owned(), String::new()],
+            vec![3, 4],
+        );
+        let output = cached.forward_batch(&["one", "two"], input).unwrap();
+        assert_eq!(values(output), expected(&[1, 2]));
+        assert_eq!((cached.counters().misses, cached.counters().checks), (0, 2));
+    }
 }

@@ -1,6 +1,7 @@
 //! The cache's promises, in one binary because linking Burn is slow.
 
 mod datasets;
+mod digests;
 mod faults;
 mod freezing;
 mod identity;

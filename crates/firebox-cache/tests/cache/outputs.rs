@@ -17,6 +17,7 @@ fn check_all_paths<O: Output, S: PartialEq + std::fmt::Debug>(
             let on = device.clone();
             let module = move |_: &Scale, ids: Vec<usize>| make(&ids, &on);
             let cached = builder(&folder)
+                .checked_hits(2)
                 .memory_tier(tier)
                 .open(Scale::new(&device), module)
                 .unwrap();
@@ -219,8 +220,7 @@ fn records_that_do_not_fit_the_output_type_are_an_error_that_names_the_key() {
     let device = Device::flex();
     let folder = tempdir().unwrap();
     let scale = || Scale::new(&device);
-    let same = builder(&folder)
-        .checked_hits(0)
+    let same = trusting(&folder)
         .open(scale(), |_, x: Tensor<2>| x)
         .unwrap();
     same.forward_batch(&["narrow"], Tensor::ones([1, 2], &device))

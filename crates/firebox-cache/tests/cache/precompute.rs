@@ -8,7 +8,7 @@ use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::{Dataset, DatasetError};
 use burn::tensor::{Device, Tensor};
 use firebox_cache::store::Store;
-use firebox_cache::{Batch, Cache, Error, Input, RowBatcher};
+use firebox_cache::{Batch, Cache, Digests, Error, Input, RowBatcher};
 use parking_lot::Mutex;
 use tempfile::tempdir;
 
@@ -54,7 +54,7 @@ impl Dataset<usize> for Source {
 fn it_computes_what_is_missing_and_returns_features_and_labels_in_the_sources_order() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let cached = open(builder(&folder).checked_hits(0), &device);
+        let cached = open(trusting(&folder), &device);
         ask(&cached, &[4, 9], &device);
 
         let source = Source::new([9, 2, 7, 4, 2, 5]);
@@ -89,7 +89,7 @@ fn it_computes_what_is_missing_and_returns_features_and_labels_in_the_sources_or
 fn after_an_error_it_goes_on_where_it_stopped() {
     let device = Device::flex();
     let folder = tempdir().unwrap();
-    let cached = open(builder(&folder).checked_hits(0), &device);
+    let cached = open(trusting(&folder), &device);
     let source = Source {
         unreadable: Some(5),
         ..Source::new(0..8)
@@ -110,7 +110,7 @@ fn after_an_error_it_goes_on_where_it_stopped() {
     );
 
     let source = Source::new(0..8);
-    let resumed = open(builder(&folder).checked_hits(0), &device);
+    let resumed = open(trusting(&folder), &device);
     resumed.precompute(&source, &Inputs, 0..8).build().unwrap();
     assert_eq!(source.take_read(), [4, 5, 6, 7]);
 }
@@ -227,37 +227,15 @@ fn it_refuses_what_it_cannot_do_and_accepts_an_empty_source() {
 }
 
 #[test]
-fn a_second_data_set_under_the_same_keys_is_an_error() {
+fn under_trusted_keys_each_call_checks_some_of_its_own_hits() {
     let device = Device::flex();
     let folder = tempdir().unwrap();
-    // In the process that filled the cache, and in a later one that has passed its checks.
+    // In the run that filled the cache, and in a later one that has passed its checks.
     for _ in 0..2 {
-        let cached = open(builder(&folder), &device);
-        cached
-            .precompute(&Source::new(0..40), &Inputs, 0..40)
-            .build()
-            .unwrap();
-        let validation = cached
-            .precompute(&Source::new(500..510), &Inputs, 0..10)
-            .build();
-        let error = validation.unwrap_err();
-        assert!(matches!(error, Error::Mismatch { .. }));
-        assert!(error.to_string().contains("keys of their own"), "{error}");
-    }
-}
-
-#[test]
-fn a_data_sets_checks_do_not_speak_for_a_batch_under_its_keys() {
-    let device = Device::flex();
-    let folder = tempdir().unwrap();
-    for _ in 0..2 {
-        let cached = open(builder(&folder), &device);
-        let training = Source::new(0..40);
-        cached
-            .precompute(&training, &Inputs, 0..40)
-            .build()
-            .unwrap();
-        let validation = cached.forward_batch(&[0, 1], inputs(&[500, 501], &device));
+        let cached = open(builder(&folder).trust_keys(true), &device);
+        let fill = |source: Source| cached.precompute(&source, &Inputs, 0..source.len()).build();
+        fill(Source::new(0..40)).unwrap();
+        let validation = fill(Source::new(500..510));
         assert!(matches!(validation, Err(Error::Mismatch { .. })));
     }
 }
@@ -306,8 +284,8 @@ fn a_batch_is_computed_while_the_next_is_loaded() {
 }
 
 #[test]
-fn items_inputs_and_labels_need_not_be_send() {
-    struct Local(Rc<Vec<usize>>);
+fn items_and_labels_need_not_be_send_and_an_input_can_be_written_by_hand() {
+    struct Local(Vec<usize>);
     impl Input for Local {
         fn device(&self) -> Option<Device> {
             None
@@ -316,10 +294,13 @@ fn items_inputs_and_labels_need_not_be_send() {
             self.0.check_rows(expected)
         }
         fn select_rows(self, rows: &[usize]) -> Self {
-            Self(self.0.to_vec().select_rows(rows).into())
+            Self(self.0.select_rows(rows))
         }
         fn place(self, _: &Device) -> Self {
             self
+        }
+        fn digest(&mut self, digests: &mut Digests) -> firebox_cache::Result<()> {
+            self.0.digest(digests)
         }
     }
     struct Items;
@@ -333,7 +314,7 @@ fn items_inputs_and_labels_need_not_be_send() {
     }
     impl Batcher<Rc<usize>, Local> for Items {
         fn batch(&self, ids: Vec<Rc<usize>>, _: &Device) -> Local {
-            Local(Rc::new(ids.iter().map(|id| **id).collect()))
+            Local(ids.iter().map(|id| **id).collect())
         }
     }
 

@@ -116,7 +116,7 @@ fn limit_file_size(bytes: libc::rlim_t) {
 fn forward_works_again_once_a_full_disk_has_room_and_nothing_is_lost() {
     let device = Device::flex();
     if let Some(folder) = child_folder() {
-        let cached = open(builder(folder).checked_hits(0).memory_tier(100), &device);
+        let cached = open(trusting(folder).memory_tier(100), &device);
         limit_file_size(1);
         ask(&cached, &[0], &device);
         assert!(cached.flush().is_err());
@@ -129,6 +129,6 @@ fn forward_works_again_once_a_full_disk_has_room_and_nothing_is_lost() {
     let folder = tempdir().unwrap();
     let test = "forward_works_again_once_a_full_disk_has_room_and_nothing_is_lost";
     expect_pass(command(test, folder.path()).spawn().unwrap());
-    let cached = open(builder(&folder).checked_hits(0), &device);
+    let cached = open(trusting(&folder), &device);
     assert!(ask(&cached, &[0, 1, 2], &device).is_empty());
 }

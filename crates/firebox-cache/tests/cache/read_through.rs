@@ -13,7 +13,7 @@ use crate::support::*;
 fn only_misses_are_loaded_each_once_and_rows_come_in_the_callers_order() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let cached = open(builder(&folder).checked_hits(0), &device);
+        let cached = open(trusting(&folder), &device);
         assert_eq!(ask(&cached, &[3, 1], &device), [3, 1]);
         assert_eq!(ask(&cached, &[7, 1, 7, 3, 5, 1], &device), [7, 5]);
         assert!(ask(&cached, &[5, 5, 3], &device).is_empty());
@@ -77,7 +77,7 @@ fn random_batches_versions_and_reopenings_agree_with_a_model() {
 #[test]
 fn a_loaded_batch_is_cut_to_its_misses_and_answered_on_its_own_device() {
     let folder = tempdir().unwrap();
-    let cached = open(builder(&folder).checked_hits(0), &Device::flex());
+    let cached = open(trusting(&folder), &Device::flex());
     for (round, device) in devices().into_iter().enumerate() {
         let ids = [10 + round, 0, 20 + round];
         let output = cached.forward_batch(&ids, inputs(&ids, &device)).unwrap();
@@ -91,7 +91,7 @@ fn a_loaded_batch_is_cut_to_its_misses_and_answered_on_its_own_device() {
 fn a_new_version_of_a_key_is_computed_again_and_replaces_the_old() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let cached = open(builder(&folder).checked_hits(0), &device);
+        let cached = open(trusting(&folder), &device);
         let caption = |text| [Versioned::by_content("caption", text)];
         assert_eq!(ask_as(&cached, &["caption"], &[1], &device), [1]);
         assert_eq!(ask_as(&cached, &caption("a cat"), &[2], &device), [2]);
@@ -106,7 +106,7 @@ fn a_new_version_of_a_key_is_computed_again_and_replaces_the_old() {
 fn a_damaged_record_is_computed_again_counted_and_mended() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let reopen = || open(builder(&folder).checked_hits(0), &device);
+        let reopen = || open(trusting(&folder), &device);
         let cached = reopen();
         ask(&cached, &[1, 2, 3], &device);
         let path = path_of(&cached);
@@ -147,10 +147,7 @@ fn a_store_that_refuses_writes_still_gives_answers_and_counts_them() {
         Store::builder().read_only(true),
         Store::builder().disk_cap(1),
     ] {
-        let cached = open(
-            builder(&folder).checked_hits(0).store_options(options),
-            &device,
-        );
+        let cached = open(trusting(&folder).store_options(options), &device);
         for _ in 0..2 {
             assert_eq!(ask(&cached, &[1, 2], &device), [2]);
         }
@@ -165,7 +162,7 @@ fn a_store_that_refuses_writes_still_gives_answers_and_counts_them() {
 fn threads_share_one_cache_through_its_clones() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let cached = open(builder(&folder).checked_hits(0).memory_tier(48), &device);
+        let cached = open(trusting(&folder).memory_tier(48), &device);
         std::thread::scope(|scope| {
             for thread in 0..3 {
                 let (cached, device) = (cached.clone(), &device);
@@ -217,7 +214,7 @@ fn a_wrong_call_is_an_error_and_stores_nothing() {
             ..
         })
     ));
-    assert_eq!(ask(&cached, &[1, 2], &device), [1, 2]);
+    assert_eq!(cached.cache().unwrap().store().len().unwrap(), 0);
 
     let settings = builder(&folder)
         .tolerance(f64::NAN)

@@ -168,3 +168,41 @@ fn wrong_calls_are_errors() {
     let nothing = nothing.with_labels(Vec::<i64>::new()).unwrap();
     assert!(nothing.resident(&device).unwrap().is_empty());
 }
+
+#[test]
+fn labels_beyond_the_default_integer_keep_their_values_or_are_an_error() {
+    for device in devices() {
+        let folder = tempdir().unwrap();
+        let features = Features::<Tensor<2>>::new(latents(folder.path()), 0..2).unwrap();
+        let show = |labels: Tensor<1, Int>| Vec::from_iter(labels.into_data().iter::<i64>());
+
+        let data = features.clone().with_labels(vec![-7, 1i64 << 40]).unwrap();
+        match data.resident(&device) {
+            Ok(resident) => {
+                let kept = resident.batch(&[1, 0], &device).unwrap();
+                let read = RowBatcher.batch(data.get_many(vec![1, 0]).unwrap(), &device);
+                assert_eq!([show(kept.labels), show(read.labels)], [[1 << 40, -7]; 2]);
+            }
+            Err(error) => {
+                assert!(!device.supports_dtype(DType::I64));
+                assert!(error.to_string().contains("1099511627776"), "{error}");
+            }
+        }
+    }
+    for device in cpu_devices() {
+        let folder = tempdir().unwrap();
+        let features = Features::<Tensor<2>>::new(latents(folder.path()), 0..1).unwrap();
+        let data = features.with_labels(vec![(u32::MAX, usize::MAX)]).unwrap();
+        let (small, large) = data
+            .resident(&device)
+            .unwrap()
+            .batch(&[0], &device)
+            .unwrap()
+            .labels;
+        let value = |labels: Tensor<1, Int>| labels.into_data().iter::<u64>().next();
+        assert_eq!(
+            (value(small), value(large)),
+            (Some(u32::MAX.into()), Some(usize::MAX as u64))
+        );
+    }
+}

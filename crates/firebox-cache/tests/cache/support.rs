@@ -66,6 +66,11 @@ pub fn builder(folder: impl AsRef<Path>) -> CachedBuilder {
     Cached::builder(folder, "scale")
 }
 
+/// For tests of what is loaded: only misses are, and no hit is checked.
+pub fn trusting(folder: impl AsRef<Path>) -> CachedBuilder {
+    builder(folder).trust_keys(true).checked_hits(0)
+}
+
 pub fn open(builder: CachedBuilder, device: &Device) -> Cached2 {
     builder.open(Scale::new(device), Scale::forward).unwrap()
 }

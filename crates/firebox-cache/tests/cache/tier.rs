@@ -69,7 +69,7 @@ fn changing_an_output_in_place_leaves_the_tier_as_it_was() {
 fn batches_of_several_shapes_share_the_tier_but_not_a_batch() {
     for device in devices() {
         let folder = tempdir().unwrap();
-        let settings = builder(&folder).checked_hits(0).memory_tier(1000);
+        let settings = trusting(&folder).memory_tier(1000);
         let cached = settings
             .open(Scale::new(&device), |_, x: Tensor<2>| x)
             .unwrap();

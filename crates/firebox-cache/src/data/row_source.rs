@@ -12,7 +12,7 @@ type Read<'a> = Box<dyn Fn(Range<usize>) -> Result<Vec<Column>> + 'a>;
 
 /// Fields with their sizes, and the means to read their rows.
 #[derive(Default)]
-pub struct Supply<'a> {
+pub struct RowSource<'a> {
     pub(super) rows: usize,
     pub(super) fields: Vec<Field>,
     /// Of each field, on the device.
@@ -20,7 +20,7 @@ pub struct Supply<'a> {
     readers: Vec<Read<'a>>,
 }
 
-impl Supply<'_> {
+impl RowSource<'_> {
     /// The rows of a batch that is in memory.
     pub(super) fn of<B: Output>(batch: B, device: &Device) -> Result<Self> {
         let (fields, columns) = (Layout::of::<B>(), Download::start(batch)?.finish()?);
@@ -74,14 +74,14 @@ pub trait ToResident {
     type Batch: Output;
 
     #[doc(hidden)]
-    fn supply(&self, device: &Device) -> Result<Supply<'_>>;
+    fn row_source(&self, device: &Device) -> Result<RowSource<'_>>;
 }
 
 impl<O: Output> ToResident for Features<O> {
     type Batch = O;
 
-    fn supply(&self, device: &Device) -> Result<Supply<'_>> {
-        Ok(Supply {
+    fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
+        Ok(RowSource {
             rows: self.rows(),
             fields: self.fields().to_vec(),
             bytes: self.bytes_on(device)?,
@@ -93,13 +93,13 @@ impl<O: Output> ToResident for Features<O> {
 impl<D: ToResident, L: Collate<Batch: Output> + Clone> ToResident for Labeled<D, L> {
     type Batch = Batch<D::Batch, L::Batch>;
 
-    fn supply(&self, device: &Device) -> Result<Supply<'_>> {
-        let features = self.features().supply(device)?;
+    fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
+        let features = self.features().row_source(device)?;
         if features.rows == 0 {
             return Ok(features);
         }
         // Only `collate` knows what tensors a label becomes.
-        let labels = Supply::of(L::collate(self.labels().to_vec(), device), device)?;
+        let labels = RowSource::of(L::try_collate(self.labels().to_vec(), device)?, device)?;
         Error::check_rows("the collated labels", features.rows, labels.rows)?;
         Ok(features.and(labels))
     }
@@ -108,7 +108,10 @@ impl<D: ToResident, L: Collate<Batch: Output> + Clone> ToResident for Labeled<D,
 impl<A: ToResident, B: ToResident> ToResident for Joined<A, B> {
     type Batch = (A::Batch, B::Batch);
 
-    fn supply(&self, device: &Device) -> Result<Supply<'_>> {
-        Ok(self.left.supply(device)?.and(self.right.supply(device)?))
+    fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
+        Ok(self
+            .left
+            .row_source(device)?
+            .and(self.right.row_source(device)?))
     }
 }

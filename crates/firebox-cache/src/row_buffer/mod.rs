@@ -8,25 +8,25 @@ mod pages;
 use burn::tensor::Device;
 
 use crate::Result;
-use crate::tensors::{Column, Field, Misfit, Source, Target};
-use device::DeviceShelf;
-use host::HostShelf;
+use crate::tensors::{Column, Field, Misfit, Source, Target, is_host};
+use device::DeviceColumn;
+use host::HostColumn;
 use indices::Indices;
 
-/// One shelf for each field.
-enum Shelves {
-    Host(Vec<HostShelf>),
-    Device(Vec<DeviceShelf>),
+/// One for each field.
+enum Columns {
+    Host(Vec<HostColumn>),
+    Device(Vec<DeviceColumn>),
 }
 
-pub(crate) struct Stock {
+pub(crate) struct RowBuffer {
     /// Without autodiff.
     device: Device,
-    shelves: Shelves,
+    columns: Columns,
     len: usize,
 }
 
-/// What came of [`Stock::add`].
+/// What came of [`RowBuffer::add`].
 pub(crate) struct Added {
     /// False if the room that was asked for was refused. The rows were added all the same.
     pub has_room: bool,
@@ -34,16 +34,15 @@ pub(crate) struct Added {
     pub batch: Option<Vec<Source>>,
 }
 
-impl Stock {
+impl RowBuffer {
     pub fn new(fields: usize, device: &Device) -> Self {
-        // Only a backend with memory of its own reports on it.
-        let shelves = match device.memory_pool_usage() {
-            None => Shelves::Host((0..fields).map(|_| HostShelf::default()).collect()),
-            Some(_) => Shelves::Device((0..fields).map(|_| DeviceShelf::default()).collect()),
+        let columns = match is_host(device) {
+            true => Columns::Host((0..fields).map(|_| HostColumn::default()).collect()),
+            false => Columns::Device((0..fields).map(|_| DeviceColumn::default()).collect()),
         };
         Self {
             device: device.clone().without_autodiff(),
-            shelves,
+            columns,
             len: 0,
         }
     }
@@ -57,7 +56,7 @@ impl Stock {
     }
 
     pub fn is_in_host_memory(&self) -> bool {
-        matches!(self.shelves, Shelves::Host(_))
+        matches!(self.columns, Columns::Host(_))
     }
 
     /// Gives columns the types that they have on the device, as [`Self::add`] needs them.
@@ -73,14 +72,14 @@ impl Stock {
     pub fn add(&mut self, columns: Vec<Column>, ahead: &[usize]) -> Added {
         self.len += columns.first().map_or(0, Column::len);
         let columns = columns.into_iter().zip(ahead);
-        let added: Vec<(bool, Option<Source>)> = match &mut self.shelves {
-            Shelves::Host(shelves) => (shelves.iter_mut().zip(columns))
-                .map(|(shelf, (column, &ahead))| {
-                    (shelf.add(&column, ahead), Some(Source::Host(column)))
+        let added: Vec<(bool, Option<Source>)> = match &mut self.columns {
+            Columns::Host(kept) => (kept.iter_mut().zip(columns))
+                .map(|(one, (column, &ahead))| {
+                    (one.add(&column, ahead), Some(Source::Host(column)))
                 })
                 .collect(),
-            Shelves::Device(shelves) => (shelves.iter_mut().zip(columns))
-                .map(|(shelf, (column, &ahead))| shelf.add(column, ahead, &self.device))
+            Columns::Device(kept) => (kept.iter_mut().zip(columns))
+                .map(|(one, (column, &ahead))| one.add(column, ahead, &self.device))
                 .collect(),
         };
         Added {
@@ -92,17 +91,17 @@ impl Stock {
     /// Drops the rows from `len` on, and keeps their room.
     pub fn truncate(&mut self, len: usize) {
         self.len = len;
-        match &mut self.shelves {
-            Shelves::Host(shelves) => shelves.iter_mut().for_each(|shelf| shelf.truncate(len)),
-            Shelves::Device(shelves) => shelves.iter_mut().for_each(|shelf| shelf.truncate(len)),
+        match &mut self.columns {
+            Columns::Host(kept) => kept.iter_mut().for_each(|one| one.truncate(len)),
+            Columns::Device(kept) => kept.iter_mut().for_each(|one| one.truncate(len)),
         }
     }
 
     /// Fails if the device could not take some of the rows.
     pub fn confirm(&self) -> Result<()> {
-        match &self.shelves {
-            Shelves::Host(_) => Ok(()),
-            Shelves::Device(shelves) => shelves.iter().try_for_each(DeviceShelf::confirm),
+        match &self.columns {
+            Columns::Host(_) => Ok(()),
+            Columns::Device(kept) => kept.iter().try_for_each(DeviceColumn::confirm),
         }
     }
 
@@ -112,9 +111,9 @@ impl Stock {
         fields: &[Field],
         rows: &[usize],
     ) -> Result<Option<Vec<Column>>, Misfit> {
-        match &self.shelves {
-            Shelves::Host(shelves) => HostShelf::take_all(shelves, fields, rows).map(Some),
-            Shelves::Device(_) => Ok(None),
+        match &self.columns {
+            Columns::Host(kept) => HostColumn::take_all(kept, fields, rows).map(Some),
+            Columns::Device(_) => Ok(None),
         }
     }
 
@@ -126,15 +125,15 @@ impl Stock {
         rows: &[usize],
         context: &Device,
     ) -> Result<Vec<Source>, Misfit> {
-        match &self.shelves {
-            Shelves::Host(shelves) => {
-                let columns = HostShelf::take_all(shelves, fields, rows)?;
+        match &self.columns {
+            Columns::Host(kept) => {
+                let columns = HostColumn::take_all(kept, fields, rows)?;
                 Ok(columns.into_iter().map(Source::Host).collect())
             }
-            Shelves::Device(shelves) => {
+            Columns::Device(kept) => {
                 let mut indices = Indices::default();
-                let plans = (shelves.iter().zip(fields))
-                    .map(|(shelf, field)| shelf.plan(field, rows, &mut indices))
+                let plans = (kept.iter().zip(fields))
+                    .map(|(one, field)| one.plan(field, rows, &mut indices))
                     .collect::<Result<Vec<_>, _>>()?;
                 let lists = indices.upload(context);
                 Ok(plans.into_iter().map(|plan| plan.run(&lists)).collect())

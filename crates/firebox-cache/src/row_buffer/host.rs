@@ -30,13 +30,13 @@ impl Run {
 }
 
 #[derive(Default)]
-pub(super) struct HostShelf {
+pub(super) struct HostColumn {
     bytes: Vec<u8>,
     runs: Vec<Run>,
     len: usize,
 }
 
-impl HostShelf {
+impl HostColumn {
     /// Returns false if there is no room for `ahead` more bytes.
     pub fn add(&mut self, column: &Column, ahead: usize) -> bool {
         let needed = column.bytes();
@@ -76,13 +76,13 @@ impl HostShelf {
     }
 
     pub fn take_all(
-        shelves: &[Self],
+        columns: &[Self],
         fields: &[Field],
         rows: &[usize],
     ) -> Result<Vec<Column>, Misfit> {
-        let shelves = shelves.iter().zip(fields);
-        shelves
-            .map(|(shelf, field)| shelf.take(field, rows))
+        let pairs = columns.iter().zip(fields);
+        pairs
+            .map(|(column, field)| column.take(field, rows))
             .collect()
     }
 

@@ -29,12 +29,12 @@ struct Slot {
 }
 
 #[derive(Default)]
-pub(super) struct DeviceShelf {
+pub(super) struct DeviceColumn {
     parts: Vec<Part>,
     slots: Vec<Slot>,
 }
 
-impl DeviceShelf {
+impl DeviceColumn {
     /// Returns false if there is no room for `ahead` more bytes, and the batch if it is at hand.
     pub fn add(&mut self, column: Column, ahead: usize, device: &Device) -> (bool, Option<Source>) {
         match column {
@@ -42,7 +42,7 @@ impl DeviceShelf {
                 let (shape, line) = (data.shape().clone(), tail(data.shape(), 1));
                 let grid = upload(data, shape[0], &line, device);
                 let rows = iter::repeat_n(1, shape[0]);
-                let has_room = self.shelve(grid.clone(), line, 0, rows, ahead, device);
+                let has_room = self.append(grid.clone(), line, 0, rows, ahead, device);
                 (
                     has_room,
                     Some(Source::Device(Shaped(grid, shape).into(), Vec::new())),
@@ -60,7 +60,7 @@ impl DeviceShelf {
                 let grid =
                     Grid::upload(TensorData::from_bytes(bytes, [lines, width], dtype), device);
                 let rows = lengths.iter().copied();
-                (self.shelve(grid, line, 1, rows, ahead, device), None)
+                (self.append(grid, line, 1, rows, ahead, device), None)
             }
             Column::Separate(rows) => {
                 for data in rows {
@@ -74,7 +74,7 @@ impl DeviceShelf {
     }
 
     /// Appends `grid`, which has some lines of `zeros` and then rows of the given numbers of lines.
-    fn shelve(
+    fn append(
         &mut self,
         grid: Grid,
         line: Shape,
