@@ -1,63 +1,51 @@
 //! One cache in a folder of them, known by its name and its files alone.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use firebox_cache_policy::{IN_USE_FILE, ParsedName, Tag};
+use firebox_store::{Error, ReadMode, Store};
 
-/// The newest format of a cache whose users this release knows how to notice.
-const FORMAT: u32 = 1;
-/// Every open cache holds a shared lock on this file, and sets its time.
-const IN_USE_FILE: &str = "firebox.in-use";
 /// The store's own lock, which a program that knows no [`IN_USE_FILE`] holds while it commits.
 const WRITER_FILE: &str = "firebox.lock";
-/// What is put before the name of a cache while it is deleted, so that it is no cache any more.
-pub const DOOMED: &str = ".pruned-";
+/// A new cache gets its [`IN_USE_FILE`] once its store is made, which takes far less than this.
+const TIME_TO_OPEN: Duration = Duration::from_secs(600);
 
 pub struct Entry {
     pub path: PathBuf,
     /// `<tag>.v<format>.<fingerprint>.<storage>`
     pub name: String,
-    pub tag: Vec<u8>,
+    pub tag: Tag,
     pub bytes: u64,
-    /// The time since any of its files was changed.
-    pub idle: Duration,
+    /// `None` if its store cannot be read.
+    pub records: Option<u64>,
+    /// When any of its files was last changed.
+    used: SystemTime,
     /// Why it must not be deleted, whether it is in use or not.
-    doubt: Option<String>,
+    doubt: Option<Obstacle>,
 }
 
 /// Why a cache cannot be deleted now.
 pub type Obstacle = String;
 
-fn unescape(tag: &str) -> Option<Vec<u8>> {
-    let mut pieces = tag.split('%');
-    let mut bytes = Vec::from(pieces.next()?);
-    for piece in pieces {
-        let (digits, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(digits, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    Some(bytes)
-}
-
-/// The tag and the format in a cache's name.
-pub fn parse_name(name: &str) -> Option<(Vec<u8>, u32)> {
-    let [tag, format, rest] = Vec::from_iter(name.splitn(3, '.'))[..] else {
-        return None;
-    };
-    let format = format.strip_prefix('v')?.parse().ok()?;
-    let is_fingerprint =
-        |text: &str| text.len() == 32 && text.bytes().all(|c| c.is_ascii_hexdigit());
-    let is_whole = rest.split_once('.').is_some_and(|(fingerprint, storage)| {
-        is_fingerprint(fingerprint) && ["exact", "f16", "bf16"].contains(&storage)
-    });
-    (is_whole || format > FORMAT).then_some((unescape(tag)?, format))
-}
-
 fn is_a_stores_file(name: &str) -> bool {
     name.starts_with("firebox.") || name.contains(".fbseg") || name.contains(".fbrun")
+}
+
+fn count_records(path: &Path) -> Option<u64> {
+    let settings = Store::builder().read_only(true);
+    let store = settings.read_mode(ReadMode::Positioned).open(path);
+    match store.and_then(|store| store.len()) {
+        Ok(count) => Some(count),
+        Err(Error::NotFound { .. }) => Some(0),
+        Err(error) => {
+            log::warn!("{:#}", anyhow::Error::from(error));
+            None
+        }
+    }
 }
 
 impl Entry {
@@ -69,16 +57,15 @@ impl Entry {
             let path = found.with_context(|| failed(folder))?.path();
             entries.extend(Self::read(&path).with_context(|| failed(&path))?);
         }
-        entries.sort_by(|a, b| (&a.tag, a.idle, &a.name).cmp(&(&b.tag, b.idle, &b.name)));
+        entries.sort_by(|a, b| (&a.tag, b.used, &a.name).cmp(&(&b.tag, a.used, &b.name)));
         Ok(entries)
     }
 
     fn read(path: &Path) -> io::Result<Option<Self>> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let Some((tag, format)) = parse_name(&name).filter(|_| path.is_dir()) else {
+        let Some(parsed) = ParsedName::of(path).filter(|_| path.is_dir()) else {
             return Ok(None);
         };
-        let (mut bytes, mut used, mut foreign) = (0, None, None);
+        let (mut bytes, mut used, mut foreign, mut is_marked) = (0, None, None, false);
         for file in fs::read_dir(path)? {
             let file = file?;
             // A compaction may have removed it since.
@@ -88,46 +75,74 @@ impl Entry {
             bytes += metadata.len();
             used = used.max(Some(metadata.modified()?));
             let name = file.file_name().to_string_lossy().into_owned();
+            is_marked |= name == IN_USE_FILE;
             if !is_a_stores_file(&name) {
                 foreign = Some(name);
             }
         }
-        let used = used.map_or_else(|| path.metadata()?.modified(), Ok)?;
-        let doubt = if format > FORMAT {
+        let is_newer = matches!(parsed, ParsedName::Newer { .. });
+        let mut entry = Self {
+            path: path.to_owned(),
+            name: (path.file_name().unwrap_or_default().to_string_lossy()).into_owned(),
+            tag: parsed.tag().clone(),
+            bytes,
+            records: (!is_newer).then(|| count_records(path)).flatten(),
+            used: used.map_or_else(|| path.metadata()?.modified(), Ok)?,
+            doubt: None,
+        };
+        entry.doubt = if is_newer {
             Some("of a later release".to_owned())
         } else if path.is_symlink() {
             Some("a symbolic link".to_owned())
+        } else if !is_marked && !entry.has_records() && entry.idle() < TIME_TO_OPEN {
+            Some("may be being opened".to_owned())
         } else {
             foreign.map(|name| format!("holds `{name}`, which is no file of a store"))
         };
-        Ok(Some(Self {
-            path: path.to_owned(),
-            name: name.into_owned(),
-            tag,
-            bytes,
-            idle: SystemTime::now().duration_since(used).unwrap_or_default(),
-            doubt,
-        }))
+        Ok(Some(entry))
     }
 
-    /// Locks the cache against its users, until the files are dropped. It changes nothing.
-    pub fn claim(&self) -> Result<Vec<File>, Obstacle> {
+    pub fn has_records(&self) -> bool {
+        self.records.is_some_and(|count| count > 0)
+    }
+
+    /// The time since its last use.
+    pub fn idle(&self) -> Duration {
+        self.used.elapsed().unwrap_or_default()
+    }
+
+    /// Locks the cache against its users, until the files are dropped.
+    ///
+    /// Only a claim `to_delete` it changes anything: it makes a missing [`IN_USE_FILE`], so that
+    /// there is a lock for whoever opens the cache meanwhile to wait for.
+    pub fn claim(&self, to_delete: bool) -> Result<Vec<File>, Obstacle> {
         if let Some(doubt) = &self.doubt {
             return Err(doubt.clone());
         }
-        let mut locks = Vec::new();
-        for name in [IN_USE_FILE, WRITER_FILE] {
-            // NFS gives an exclusive lock only on a file that is open for writing.
-            let file = match File::options().append(true).open(self.path.join(name)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                file => file.map_err(|error| format!("not writable ({error})"))?,
-            };
-            file.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => "in use".to_owned(),
-                TryLockError::Error(error) => format!("may be in use ({error})"),
-            })?;
-            locks.push(file);
+        let writer = self.lock(WRITER_FILE, false)?;
+        let Some(marker) = self.lock(IN_USE_FILE, false)? else {
+            let made = self.lock(IN_USE_FILE, to_delete)?;
+            return Ok(writer.into_iter().chain(made).collect());
+        };
+        let touched = marker.metadata().and_then(|metadata| metadata.modified());
+        if touched.is_ok_and(|touched| touched > self.used) {
+            return Err("used just now".to_owned());
         }
-        Ok(locks)
+        Ok(writer.into_iter().chain([marker]).collect())
+    }
+
+    /// `None` if there is no such file.
+    fn lock(&self, name: &str, create: bool) -> Result<Option<File>, Obstacle> {
+        // NFS gives an exclusive lock only on a file that is open for writing.
+        let opened = (File::options().append(true).create(create)).open(self.path.join(name));
+        let file = match opened {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(|error| format!("not writable ({error})"))?,
+        };
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Err("in use".to_owned()),
+            Err(TryLockError::Error(error)) => Err(format!("may be in use ({error})")),
+        }
     }
 }

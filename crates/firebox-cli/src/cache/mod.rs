@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use firebox_store::{ReadMode, Store};
 use indicatif::{BinaryBytes, HumanDuration};
 
 use self::entry::Entry;
@@ -51,26 +50,16 @@ fn list(folder: &Path) -> Result<()> {
         print(&format!("{}\n", line.trim_end()))
     };
     line(["cache", "records", "size", "last used", ""])?;
-    let settings = Store::builder()
-        .read_only(true)
-        .read_mode(ReadMode::Positioned);
     for entry in &entries {
-        let records = settings.open(&entry.path).and_then(|store| store.len());
-        let records = records.map_or_else(
-            |error| {
-                log::warn!("{:#}", anyhow::Error::from(error));
-                "?".to_owned()
-            },
-            |count| count.to_string(),
-        );
+        let records = (entry.records).map_or("?".to_owned(), |count| count.to_string());
         let size = BinaryBytes(entry.bytes).to_string();
-        let used = format!("{} ago", HumanDuration(entry.idle));
+        let used = format!("{} ago", HumanDuration(entry.idle()));
         line([
             &entry.name,
             &records,
             &size,
             &used,
-            &entry.claim().err().unwrap_or_default(),
+            &entry.claim(false).err().unwrap_or_default(),
         ])?;
     }
     Ok(())

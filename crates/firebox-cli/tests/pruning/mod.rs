@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use firebox_store::Field;
+use firebox_cache_policy::InUse;
+use firebox_store::{Field, Store};
 
 use crate::desk::Desk;
 
@@ -37,8 +38,13 @@ fn rm_removes_the_named_records_or_none() {
 
 /// Makes a cache of one record in the folder `c`, last used so many days ago, and returns its path.
 fn cache(desk: &Desk, tag: &str, days: u64) -> String {
+    cache_of(desk, tag, days, 1)
+}
+
+fn cache_of(desk: &Desk, tag: &str, days: u64, records: u8) -> String {
     let path = format!("c/{tag}.v1.{days:032x}.exact");
-    desk.open(&path).put("key", &[Field::bytes(b"1")]).unwrap();
+    let records = Vec::from_iter((0..records).map(|key| ([key], [Field::bytes(b"1")])));
+    desk.open(&path).put_many(&records).unwrap();
     desk.write(&format!("{path}/firebox.in-use"), "");
     let used = SystemTime::now() - Duration::from_secs(days * 24 * 60 * 60 + 60);
     for (file, _) in desk.files(&path) {
@@ -110,4 +116,45 @@ fn prune_spares_a_cache_in_use_and_whatever_is_not_only_a_cache() {
     reader.unlock().unwrap();
     desk.firebox("cache prune c --keep 0 --yes", 0);
     assert!(!desk.path(&read).exists());
+}
+
+#[test]
+fn prune_keeps_no_empty_or_partial_cache_over_a_full_one() {
+    let desk = Desk::new();
+    let caches = [(1, 0), (2, 3), (3, 50), (4, 3)];
+    let caches = caches.map(|(days, records)| cache_of(&desk, "tag", days, records));
+    let left = || caches.each_ref().map(|path| desk.path(path).exists());
+    let text = desk.firebox("cache prune c --yes", 0);
+    assert!(
+        text.contains("it has 50 records, and what stays has 3"),
+        "{text}"
+    );
+    assert_eq!(left(), [false, true, true, false]);
+    desk.firebox("cache prune c --yes --even-if-fuller", 0);
+    assert_eq!(left(), [false, true, false, false]);
+}
+
+#[test]
+fn prune_spares_a_cache_at_every_moment_of_its_opening() {
+    let desk = Desk::new();
+    let prune = || desk.firebox("cache prune c --keep 0 --yes", 0);
+    let old = cache(&desk, "old", 9);
+    let new = old.replace("old", "new");
+    for (path, reason) in [(old, "in use"), (new, "being opened")] {
+        let path = desk.path(&path);
+        let spared = format!("sparing {}", path.file_name().unwrap().display());
+        let prune_meanwhile = || {
+            let text = prune();
+            let says_why = |line: &str| line.starts_with(&spared) && line.contains(reason);
+            assert!(text.lines().any(says_why), "{text}");
+        };
+        let opened = InUse::open(&path, || {
+            fs::create_dir_all(&path).unwrap();
+            prune_meanwhile();
+            Store::open(&path).inspect(|_| prune_meanwhile())
+        });
+        let (store, _in_use) = opened.unwrap();
+        prune();
+        store.put("key", &[Field::bytes(b"2")]).unwrap();
+    }
 }
