@@ -12,6 +12,7 @@ mod keys;
 mod maintenance;
 mod reports;
 mod rows;
+mod run;
 mod tensor;
 mod waiting;
 mod warnings;
@@ -20,20 +21,28 @@ use pyo3::prelude::*;
 
 #[pymodule]
 mod _native {
+    use firebox_cache_policy::{
+        DEFAULT_CHECKED_HITS, DIGEST_FIELD, NON_FINITE_ADVICE, SETTINGS_FIELD,
+    };
     use pyo3::prelude::*;
 
     #[pymodule_export]
     use crate::{
         errors::DamageError,
         handle::Handle,
-        hashing::{Fingerprint, content_version},
+        hashing::{Digests, Fingerprint, content_version},
         keys::Keys,
         rows::Rows,
+        run::{Run, StaleCacheError, default_tolerance, shuffled},
     };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::warnings::install();
+        module.add("DEFAULT_CHECKED_HITS", DEFAULT_CHECKED_HITS)?;
+        module.add("DIGEST_FIELD", DIGEST_FIELD)?;
+        module.add("NON_FINITE_ADVICE", NON_FINITE_ADVICE)?;
+        module.add("SETTINGS_FIELD", SETTINGS_FIELD)?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -27,6 +27,7 @@ class Output:
 
 
 def doubling(folder: Path, **settings: Any) -> Cached:
+    settings = {"trust_keys": True} | settings
     return Cached(folder, "x", nn.Identity(), lambda _, x: 2 * x, **settings)
 
 
@@ -77,7 +78,8 @@ def test_structures_go_in_and_come_back(tmp_path: Path) -> None:
             assert repr(cached(ids, args, **kwargs)) == repr(
                 forward(None, args, **kwargs)
             )
-            assert list(cached.store[0]) == ["pair.low", "pair.high", "rest.lengths.0"]
+            names = list(cached.store.gather([0]))
+            assert names == ["pair.low", "pair.high", "rest.lengths.0"]
 
 
 @pytest.mark.parametrize(
@@ -115,11 +117,11 @@ def test_rounded_storage_gives_hits_and_misses_alike(tmp_path: Path) -> None:
 def test_another_version_and_damage_are_computed_again(
     tmp_path: Path, damage: Callable
 ) -> None:
-    with doubling(tmp_path, checked_hits=1) as cached:
+    with doubling(tmp_path, checked_hits=1, trust_keys=False) as cached:
         fetch(cached, [0, 1, 2], Versioned([7, 8, 9], [1, "text", 3]))
         path = cached.store.path
     damage(path, (2 * X[2]).numpy())
-    cached = doubling(tmp_path, checked_hits=1)
+    cached = doubling(tmp_path, checked_hits=1, trust_keys=False)
     keys = Versioned([7, 8, 9], [1, "edited", 3])
     assert [fetch(cached, [0, 5, 2], keys) for _ in range(2)] == [[0, 5, 2], []]
     assert (cached.counters.stale, cached.counters.damaged) == (1, 1)
@@ -183,5 +185,70 @@ def test_what_cannot_be_matched_to_its_keys_is_refused(tmp_path: Path) -> None:
     with pytest.raises(TypeError, match="output `data` is a str"):
         cached.fetch([0], lambda _: "text")
     assert len(cached.store) == 0
-    with pytest.raises(ValueError, match="two versions"):
+    with pytest.raises(ValueError, match="names two inputs"):
         cached.precompute(Versioned([0, 0], [1, 2]), lambda rows: X[[0] * len(rows)])
+
+
+class Probe(nn.Module):
+    def __init__(self, backbone: Cached) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, nn.Linear(2, 1)
+
+    def forward(self, keys: Any, x: Tensor) -> Tensor:
+        return self.head(self.backbone(keys, x + 1).relu())
+
+
+def test_a_model_that_holds_it_can_be_compiled(tmp_path: Path) -> None:
+    module = nn.Linear(2, 2)
+    model = Probe(Cached(tmp_path, "x", module))
+    compiled = torch.compile(model, backend="aot_eager")
+    for keys in ([0, 1, 2], torch.tensor([2, 3, 0]), [4, 1]):
+        output = compiled(keys, X[keys])
+        torch.testing.assert_close(output, model.head(module(X[keys] + 1).relu()))
+    output.sum().backward()
+    assert model.head.weight.grad is not None and model.backbone.counters.misses == 5
+
+
+def test_a_compiled_module_shares_the_cache_of_the_plain_one(tmp_path: Path) -> None:
+    def variant(number: int) -> nn.Module:
+        torch.manual_seed(0)
+        module = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
+        if number == 1:
+            return torch.compile(module, backend="eager")
+        if number == 2:
+            module[0] = torch.compile(module[0], backend="eager")
+        if number == 3:
+            module.compile(backend="eager")
+        if number == 4:
+            module.forward = torch.compile(module.forward, backend="eager")
+        return module
+
+    for number in (1, 0, 2, 3, 4):
+        module = variant(number)
+        with Cached(tmp_path, "x", module) as cached:
+            for _ in range(2):
+                torch.testing.assert_close(cached(range(20), X), variant(0).eval()(X))
+        assert cached.counters.misses == (20 if number == 1 else 0)
+        assert all(part.training for part in module.modules())
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_default_device_does_not_matter(tmp_path: Path) -> None:
+    def forward(module: nn.Module, x: Padded) -> tuple[Tensor, Padded]:
+        return module(x.values[:, :1]), Padded(x.values / 3, x.lengths.tolist())
+
+    def load(rows: list[int]) -> Padded:
+        return Padded(X[rows], lengths[rows])
+
+    module, lengths = nn.Linear(1, 2), torch.arange(20) % 2 + 1
+    for misses in (20, 0):
+        with (
+            torch.device("meta"),
+            Cached(tmp_path, "x", module, forward, storage="f16") as cached,
+        ):
+            pooled, padded = cached(range(5), load(list(range(5))))
+            batch = cached.precompute(range(20), load, batch_size=8)[:5]
+        assert cached.counters.misses == misses
+        assert torch.equal(pooled, module(X[:5, :1]).half().float())
+        assert torch.equal(padded.lengths, lengths[:5])
+        assert torch.equal(batch["0"].float(), pooled)

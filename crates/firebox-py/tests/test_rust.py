@@ -3,6 +3,7 @@
 The other half is `firebox/tests/facade/python.rs`.
 """
 
+import shutil
 from pathlib import Path
 
 import torch
@@ -16,10 +17,11 @@ KEYS = [7, -3, 2**64 - 1, "né", b"\xff\0", "", "x" * 65_536, "cat.png"]
 ROWS = torch.arange(16).reshape(8, 2) / 2
 
 
-def write(folder: Path) -> None:
-    def forward(_: nn.Module, values: Tensor) -> tuple[Tensor, Padded]:
-        return values, Padded(values, values[:, 0].long() % 3)
+def forward(_: nn.Module, values: Tensor) -> tuple[Tensor, Padded]:
+    return values, Padded(values, values[:, 0].long() % 3)
 
+
+def write(folder: Path) -> None:
     with Cached(folder, "from-python", nn.Identity(), forward) as cached:
         cached(KEYS[:-1], ROWS[:-1])
         cached(Versioned(KEYS[-1:], ["meow"]), ROWS[-1:])
@@ -35,6 +37,8 @@ def contents(store: firebox.Store) -> list:
         (key, name, array.dtype, array.tolist())
         for key, record in store.items()
         for name, array in record.items()
+        # The fixtures are older than these, which differ between the languages anyway.
+        if name not in ("@digest", "@settings")
     ]
 
 
@@ -59,3 +63,15 @@ def test_the_same_weights_still_name_the_same_cache(tmp_path: Path) -> None:
         Cached(tmp_path, "x", module).store.path.name
         == "x.v1.4fde81ea7e5accc615b017dac5363110.exact"
     )
+
+
+def test_a_cache_without_digests_hits_on_trust_and_is_otherwise_computed_once_more(
+    tmp_path: Path,
+) -> None:
+    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
+    for trust_keys, misses in ((True, 0), (False, 8), (False, 0)):
+        with Cached(
+            tmp_path, "from-python", nn.Identity(), forward, trust_keys=trust_keys
+        ) as cached:
+            assert torch.equal(cached(KEYS, ROWS)[0], ROWS)
+        assert cached.counters.misses == cached.counters.stale == misses

@@ -1,6 +1,9 @@
 """What keeps `firebox.torch.Cached` from giving an old or a wrong answer."""
 
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from firebox.torch import Cached, Padded, StaleCacheError
+from firebox.torch import Cached, StaleCacheError
 
 X = torch.rand(64, 3, generator=torch.Generator().manual_seed(0))
 
@@ -83,17 +86,17 @@ def test_changed_code_is_caught_before_anything_is_stored(tmp_path: Path) -> Non
     for _ in range(2):
         changed(range(32, 64), X[32:])
     for _ in range(2):
-        with pytest.raises(StaleCacheError, match="value 0 of `data` was"):
+        with pytest.raises(StaleCacheError, match="value 0 was"):
             changed(range(16), X[:16])
     assert len(changed.store) == 40
 
 
-def test_each_precompute_checks_its_own_hits(tmp_path: Path) -> None:
-    cached, train, validation = cache(tmp_path, torch.sin), X[:48], X[48:]
+def test_under_trusted_keys_each_precompute_checks_its_own_hits(tmp_path: Path) -> None:
+    cached = cache(tmp_path, torch.sin, trust_keys=True)
     for _ in range(2):
-        cached.precompute(range(48), train.__getitem__)
-    with pytest.raises(StaleCacheError, match="names two inputs"):
-        cached.precompute(range(16), validation.__getitem__)
+        cached.precompute(range(48), X[:48].__getitem__)
+    with pytest.raises(StaleCacheError, match="no longer gives"):
+        cached.precompute(range(16), X[48:].__getitem__)
 
 
 def test_a_random_module_fails_after_its_first_batch(tmp_path: Path) -> None:
@@ -103,72 +106,69 @@ def test_a_random_module_fails_after_its_first_batch(tmp_path: Path) -> None:
     assert cached.counters.misses == 8
 
 
-@pytest.mark.parametrize("bounds", [(0, 12), (5, 48)])
-def test_the_longest_and_the_shortest_rows_are_checked(
-    tmp_path: Path, bounds: tuple
-) -> None:
-    def tokens(lengths: Tensor) -> Padded:
-        return Padded(torch.ones(len(lengths), 48), lengths)
-
-    lengths = torch.full((64,), 8)
-    lengths[20], lengths[40] = 48, 2
-    cache(tmp_path, tokens).precompute(range(64), lengths.__getitem__)
-    clamped = lengths.clamp(*bounds)
-    with pytest.raises(StaleCacheError):
-        cache(tmp_path, tokens, checked_hits=2).precompute(
-            range(64), clamped.__getitem__
-        )
-    with pytest.raises(StaleCacheError):
-        cache(tmp_path, tokens, checked_hits=2)(range(64), clamped)
-
-
-@pytest.mark.parametrize("as_text", [False, True])
-def test_a_later_input_that_is_longer_than_all_checked_is_checked(
-    tmp_path: Path, as_text: bool
-) -> None:
-    def pooled(limit: int) -> Cached:
-        def forward(
-            _: nn.Module, texts: Any = None, attention_mask: Any = None
-        ) -> Tensor:
-            lengths = [*map(len, texts)] if as_text else attention_mask.sum(1).tolist()
-            return torch.tensor(lengths).clamp(max=limit)
-
-        return Cached(tmp_path, "x", nn.Identity(), forward, checked_hits=1)
-
-    def run(cached: Cached, lengths: list[int]) -> None:
-        if as_text:
-            cached(lengths, ["a" * length for length in lengths])
-        else:
-            mask = torch.arange(48) < torch.tensor(lengths)[:, None]
-            cached(lengths, attention_mask=mask)
-
-    with pooled(48) as cached:
-        run(cached, [8, 9, 10, 11, 40])
-    cut = pooled(12)
-    run(cut, [8, 10])
-    run(cut, [9, 11])
-    assert cut.counters.module_calls == 1
-    with pytest.raises(StaleCacheError, match="was 40 and is 12"):
-        run(cut, [9, 40, 11])
-
-
 def test_the_checked_rows_vary_from_run_to_run(tmp_path: Path) -> None:
     loaded = []
     for _ in range(4):
         torch.manual_seed(0)
-        with cache(tmp_path, torch.sin) as cached:
+        with cache(tmp_path, torch.sin, trust_keys=True) as cached:
             cached.fetch(range(64), lambda rows: loaded.append(tuple(rows)) or X[rows])
     assert len(set(loaded[1:])) > 1
 
 
-def test_rows_of_nan_do_not_outlive_their_cause(tmp_path: Path) -> None:
-    cached, broken = cache(tmp_path, torch.sin), X.clone()
-    broken[5, 1] = torch.nan
-    assert cached(range(64), broken)[5, 1].isnan()
-    assert cached.counters.unstored == 1
-    with pytest.raises(ValueError, match="NaN: the first is `5`"):
-        cached.precompute(range(64), broken.__getitem__)
-    assert not cached(range(64), X).isnan().any()
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf])
+def test_a_row_that_is_not_finite_does_not_outlive_its_cause(
+    tmp_path: Path, fault: float
+) -> None:
+    def breaking(x: Tensor) -> Tensor:
+        return x.where(x != X[5, 1], fault)
+
+    with cache(tmp_path, breaking) as cached:
+        assert not cached(range(64), X)[5, 1].isfinite()
+        assert (cached.counters.unstored, cached.counters.non_finite) == (1, 1)
+        with pytest.raises(ValueError, match="`5` holds NaN or .inf"):
+            cached.precompute(range(64), X.__getitem__)
+    for misses in (1, 0):
+        with cache(tmp_path, breaking, keep_non_finite=True) as cached:
+            assert not cached.precompute(range(64), X.__getitem__)[5]["data"][
+                1
+            ].isfinite()
+        assert cached.counters.misses == misses
+    assert torch.equal(cache(tmp_path, torch.clone)(range(64), X), X)
+
+
+def test_threads_never_run_the_module_in_training_mode(tmp_path: Path) -> None:
+    together, first_is_done = threading.Barrier(4, timeout=300), threading.Event()
+
+    def forward(module: nn.Module, x: Tensor) -> Tensor:
+        together.wait()
+        if not torch.equal(x, X[:16]):
+            assert first_is_done.wait(300)
+        return module(x)
+
+    def run(start: int) -> Tensor:
+        # The others start later, and compute only when the first has left.
+        while start and not together.n_waiting:
+            time.sleep(0.001)
+        try:
+            return caches[start % 32 // 16](range(start, start + 16), X[start:][:16])
+        finally:
+            first_is_done.set()
+
+    dropout = nn.Dropout()
+    modules = (dropout, nn.Sequential(dropout))
+    caches = [Cached(tmp_path, str(at), it, forward) for at, it in enumerate(modules)]
+    with ThreadPoolExecutor(4) as pool:
+        assert torch.equal(torch.cat(list(pool.map(run, range(0, 64, 16)))), X)
+    assert dropout.training
+
+
+def test_a_module_that_is_put_in_training_mode_meanwhile_stores_nothing(
+    tmp_path: Path,
+) -> None:
+    cached = Cached(tmp_path, "x", nn.Dropout(), lambda module, x: module.train()(x))
+    with pytest.raises(RuntimeError, match="training mode"):
+        cached(range(64), X)
+    assert len(cached.store) == 0
 
 
 def test_16_bit_modules_may_round_differently_and_others_may_not(

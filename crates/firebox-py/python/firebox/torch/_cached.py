@@ -1,72 +1,46 @@
 """A frozen module that runs once for each input."""
 
-import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import torch
 from torch import nn
 
 from .._keys import KeyList
-from .._store import Folder, Options, Store, logger
+from .._native import DEFAULT_CHECKED_HITS, Fingerprint
+from .._store import Folder, Store, logger
 from ._dataset import Dataset
-from ._filling import Arguments, Counters, Filler, Settings, Versioned
-from ._frozen import Frozen, Watch
-from ._inputs import Inputs
+from ._filling import Counters, Filler, Options
+from ._frozen import LOCK, Frozen, Watch
+from ._inputs import Inputs, loaded_inputs
+from ._keys import BatchKeys, Versioned
 from ._outputs import STORAGES
 from ._precompute import precompute
 
-# The folder's name is that of the Rust cache's format.
-FORMAT = 1
-MAX_ESCAPED_TAG = 200
-UNESCAPED = (string.ascii_letters + string.digits + "-_").encode()
+# For so many states of the module's settings, a store stays open.
+MOST_OPEN = 8
 
 Load = Callable[[list[int]], Any]
-
-
-def _escape(tag: str) -> str:
-    if not tag.strip():
-        raise ValueError("the tag is empty; name what the weights do not show")
-    escaped = "".join(
-        chr(it) if it in UNESCAPED else f"%{it:02X}" for it in tag.encode()
-    )
-    if len(escaped) > MAX_ESCAPED_TAG:
-        raise ValueError(
-            f"the tag takes {len(escaped)} bytes of a file name; the limit is"
-            f" {MAX_ESCAPED_TAG}"
-        )
-    return escaped
-
-
-def _versioned(keys: KeyList | Versioned) -> Versioned:
-    versioned = keys if isinstance(keys, Versioned) else Versioned(keys, None)
-    if not len(versioned):
-        raise ValueError("the batch has no keys")
-    return versioned
-
-
-def _spread(load: Load) -> Arguments:
-    def arguments(rows: list[int]) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
-        loaded = load(rows)
-        if isinstance(loaded, Mapping):
-            return (), loaded
-        return (loaded if isinstance(loaded, tuple) else (loaded,)), {}
-
-    return arguments
 
 
 class Cached(nn.Module):
     """Keeps a frozen module's outputs in `folder`, and computes only what is not there.
 
-    Each output row must depend on the same input row alone. The wrapper has no
-    parameters, so optimizers and checkpoints do not see the module.
+    A hit needs the key and the digest of the input that made the record. Each output
+    row must depend on the same input row alone. The wrapper has no parameters, so
+    optimizers and checkpoints do not see the module.
 
     Args:
         tag: Names what the weights do not show, such as the preprocessing.
         forward: Called as `forward(module, *args, **kwargs)` in place of the module.
         storage: `"f16"` and `"bf16"` round floats, for hits and misses alike.
+        trust_keys: States that a key always names the same input, so that a hit loads
+            and compares none. An edited input then gets its old output.
         checked_hits: The random hits that are computed again, to check the cache.
         tolerance: How far a checked float may be off, as a share of its row's largest.
+        keep_non_finite: Stores and serves rows that hold NaN or +inf.
 
     The other arguments are those of `firebox.open`.
     """
@@ -79,8 +53,10 @@ class Cached(nn.Module):
         forward: Callable[..., Any] | None = None,
         *,
         storage: Literal["exact", "f16", "bf16"] = "exact",
-        checked_hits: int = 16,
+        trust_keys: bool = False,
+        checked_hits: int = DEFAULT_CHECKED_HITS,
         tolerance: float | None = None,
+        keep_non_finite: bool = False,
         read_only: bool = False,
         background: bool = True,
         mapped: bool = True,
@@ -95,38 +71,76 @@ class Cached(nn.Module):
         if tolerance is not None and not tolerance >= 0:
             raise ValueError(f"`tolerance` is a share from 0, not {tolerance}")
         self.counters = Counters()
-        self._folder, self._tag = Path(folder).absolute(), _escape(tag)
-        self._storage, self._frozen = storage, Frozen(module, forward)
-        self._settings = Settings(STORAGES[storage], checked_hits, tolerance)
+        self._folder, self._tag, self._storage = Path(folder).absolute(), tag, storage
+        self._frozen = Frozen(module, forward)
         self._options = Options(
-            read_only, True, background, mapped, disk_cap, lock_timeout, is_cache=True
+            storage=STORAGES[storage],
+            trust_keys=trust_keys,
+            checked_hits=checked_hits,
+            tolerance=tolerance,
+            keep_non_finite=keep_non_finite,
+            read_only=read_only,
+        )
+        self._open_store = partial(
+            Store,
+            read_only=read_only,
+            background=background,
+            mapped=mapped,
+            disk_cap=disk_cap,
+            lock_timeout=lock_timeout,
         )
         self._watch: Watch | None = None
-        self._filler: Filler | None = None
+        self._fingerprint: Fingerprint | None = None
+        # Of the weights as they are now, by the digest of the module's settings.
+        self._fillers: dict[int, Filler] = {}
         self._current()
 
     def _current(self) -> Filler:
-        """The cache of the weights as they are now."""
-        old, module = self._filler, self._frozen.module
-        if old and self._watch and self._watch.holds(module):
+        """The cache of the weights and the settings as they are now."""
+        with LOCK:
+            fingerprint, settings = self._weights(), self._frozen.settings()
+            if settings not in self._fillers:
+                store = self._open_store(self._path_for(fingerprint, settings))
+                self._fillers[settings] = Filler(
+                    store, self._frozen, settings, self._options, self.counters
+                )
+            return self._fillers[settings]
+
+    def _weights(self) -> Fingerprint:
+        old = self._fingerprint
+        if old and self._watch and self._watch.holds(self.module):
             return old
-        fingerprint = self._frozen.fingerprint(self._tag)
-        path = self._folder / f"{self._tag}.v{FORMAT}.{fingerprint}.{self._storage}"
-        filler = old
-        if filler is None or filler.store.path.name != path.name:
-            store = Store._with(path, self._options)
-            filler = Filler(store, self._frozen, self._settings, self.counters)
-        if old and old is not filler:
-            old.store.flush()
+        new = self._frozen.fingerprint(self._tag, self._storage)
+        if old and old.name(None) != new.name(None):
+            self.close()
             self.counters.weight_changes += 1
             if self.counters.weight_changes == 1:
                 logger.warning(
                     "the cached module's weights have changed, so it starts another cache,"
                     " %s; a module that is being trained gets one for each step",
-                    path,
+                    self._folder / new.name(None),
                 )
-        self._filler, self._watch = filler, Watch(module)
-        return filler
+        self._fingerprint, self._watch = new, Watch(self.module)
+        return new
+
+    def _path_for(self, fingerprint: Fingerprint, settings: int) -> Path:
+        """The first settings that a run uses get the weights' cache, and others their own."""
+        main, own = (self._folder / fingerprint.name(it) for it in (None, settings))
+        used = [filler for filler in self._fillers.values() if filler.is_used]
+        others = [filler for filler in used if filler.store.path.name != main.name]
+        is_taken = len(others) < len(used)
+        if len(used) >= MOST_OPEN:
+            others[0].store.flush()
+            used.remove(others[0])
+        self._fillers = {filler.settings: filler for filler in used}
+        if not is_taken and not own.exists():
+            return main
+        if len(used) == MOST_OPEN - 1 and not own.exists():
+            logger.warning(
+                "the cached module's settings keep changing, and each gets a cache: %s",
+                own,
+            )
+        return own
 
     @property
     def module(self) -> nn.Module:
@@ -134,27 +148,33 @@ class Cached(nn.Module):
 
     @property
     def store(self) -> Store:
-        """The store of the current weights, which has one record for each key."""
+        """The store of the current weights and settings, which has one record for each key."""
         return self._current().store
 
+    # A store cannot be traced, so a compiled model leaves its graph for these calls.
+    @torch.compiler.disable
     def forward(self, keys: KeyList | Versioned, /, *args: Any, **kwargs: Any) -> Any:
         """The module's output for arguments that have a row for each key."""
-        versioned = _versioned(keys)
-        inputs, filler = Inputs(args, kwargs, len(versioned)), self._current()
-        rows = filler.resolve(versioned, inputs.select, input_lengths=inputs.lengths)
+        batch = BatchKeys.of(keys)
+        inputs = Inputs(args, kwargs, len(batch), self._frozen.argument_names)
+        inputs.check_rows()
+        answer = self._current().answer(batch, inputs.select, inputs)
         device = self._frozen.device or inputs.device
-        return filler.form.assemble(rows, len(versioned), device)
+        return answer.form.assemble(answer.rows, len(batch), device)
 
+    @torch.compiler.disable
     def fetch(self, keys: KeyList | Versioned, load: Load) -> Any:
-        """The module's output for `keys`, with inputs loaded only where needed.
+        """The module's output for `keys`, whose inputs `load` gives.
 
         `load` gets ascending positions in `keys`, and returns the module's argument for
-        those rows. A tuple is passed as `*args`, and a mapping as `**kwargs`.
+        those rows. A tuple is passed as `*args`, and a mapping as `**kwargs`. Under
+        `trust_keys` or `Versioned` keys, it is asked only for the rows to compute.
         """
-        versioned, filler = _versioned(keys), self._current()
-        rows = filler.resolve(versioned, _spread(load))
-        return filler.form.assemble(rows, len(versioned), self._frozen.device)
+        batch = BatchKeys.of(keys)
+        answer = self._current().answer(batch, self._as_inputs(load))
+        return answer.form.assemble(answer.rows, len(batch), self._frozen.device)
 
+    @torch.compiler.disable
     def precompute(
         self, keys: KeyList | Versioned, load: Load, batch_size: int = 64
     ) -> Dataset:
@@ -164,20 +184,22 @@ class Cached(nn.Module):
         """
         if batch_size < 1:
             raise ValueError(f"`batch_size` is at least 1, not {batch_size}")
-        filler, versioned = self._current(), _versioned(keys)
-        precompute(filler, versioned, _spread(load), batch_size)
-        return Dataset(filler.store, versioned.keys, pad=filler.form.sides)
+        batch = BatchKeys.of(keys)
+        return precompute(self._current(), batch, self._as_inputs(load), batch_size)
+
+    def _as_inputs(self, load: Load) -> Callable[[list[int]], Inputs]:
+        return partial(loaded_inputs, load, names=self._frozen.argument_names)
 
     def flush(self) -> None:
         """Waits until all that was computed is durable."""
-        if self._filler:
-            self._filler.store.flush()
+        for filler in list(self._fillers.values()):
+            filler.store.flush()
 
     def close(self) -> None:
-        """Flushes and lets go of the store. A later call opens it again."""
+        """Flushes, and ends the run. A later call opens the store again."""
         # A data set from `precompute` may still read it, and closes it in the end.
         self.flush()
-        self._filler = self._watch = None
+        self._fillers, self._fingerprint, self._watch = {}, None, None
 
     def __enter__(self) -> Self:
         return self
@@ -193,4 +215,4 @@ class Cached(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         self.flush()
-        return vars(self) | {"_filler": None, "_watch": None}
+        return vars(self) | {"_fillers": {}, "_fingerprint": None, "_watch": None}

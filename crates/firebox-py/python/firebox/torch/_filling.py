@@ -1,67 +1,28 @@
 """One cache's store: finding what it lacks, computing that, and checking what it has."""
 
 import errno
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, SupportsIndex, TypeAlias
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
-from .._arrays import Array, Field, stored_fields, to_field
-from .._keys import KeyList, spell
-from .._native import Rows, content_version
+from .._arrays import Field
+from .._native import NON_FINITE_ADVICE, Rows, Run, default_tolerance
 from .._store import Store, logger
-from ._frozen import Frozen
+from ._digests import digest_rows
+from ._frozen import LOCK, Frozen
+from ._inputs import Inputs
+from ._keys import BatchKeys
 from ._outputs import Computed, Form
-from ._recheck import Recheck, StaleCacheError, difference, sizes_of
 
-VERSION_FIELD = "@version"
-# The first three are those of `Rows.states`.
+# What `Run.judge` says of a row.
 HIT, ABSENT, DAMAGED, STALE = range(4)
 
 # From positions among the keys to the module's arguments for those rows.
-Arguments: TypeAlias = Callable[[list[int]], tuple[Sequence[Any], Mapping[str, Any]]]
-
-
-def _version(version: SupportsIndex | str | bytes) -> int:
-    if isinstance(version, str | bytes):
-        return content_version(
-            version.encode() if isinstance(version, str) else version
-        )
-    if isinstance(version, float):
-        raise TypeError(
-            "a version is an int, str or bytes; for a file, use st_mtime_ns"
-        )
-    return operator.index(version) % 2**64
-
-
-class Versioned:
-    """Keys with the versions of their inputs, so that an edited input is computed again.
-
-    A version is an integer, such as a modification time, or text or bytes, such as a
-    caption or a file's contents, which are hashed.
-    """
-
-    def __init__(
-        self, keys: KeyList, versions: Iterable[SupportsIndex | str | bytes] | None
-    ) -> None:
-        self.keys = spell(keys)
-        self.versions = None if versions is None else list(map(_version, versions))
-        if self.versions is not None and len(self.versions) != len(self.keys):
-            counts = f"{len(self.versions)} versions for {len(self.keys)} keys"
-            raise ValueError(f"there are {counts}")
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def take(self, rows: Sequence[int]) -> "Versioned":
-        versions = self.versions and [self.versions[row] for row in rows]
-        return Versioned(self.keys.take(rows), versions)
-
-    def version(self, row: int) -> int | None:
-        return None if self.versions is None else self.versions[row]
+Load: TypeAlias = Callable[[list[int]], Inputs]
 
 
 @dataclass
@@ -69,11 +30,13 @@ class Counters:
     hits: int = 0
     misses: int = 0
     stale: int = 0
-    """Misses whose record had another version."""
+    """Misses whose record was made from another input, version or setting."""
     damaged: int = 0
     """Misses whose record was damaged."""
     unstored: int = 0
-    """Misses that were not stored: they held NaN, or the store is read-only or full."""
+    """Misses that were not stored: not finite, or the store is read-only or full."""
+    non_finite: int = 0
+    """Rows with a NaN or +inf that the module gave."""
     checks: int = 0
     """Hits that were computed again, to check them."""
     module_calls: int = 0
@@ -82,129 +45,167 @@ class Counters:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     storage: torch.dtype | None
+    trust_keys: bool
     checked_hits: int
     tolerance: float | None
+    keep_non_finite: bool
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: Rows
+    form: Form
+    digests: list[int] | None
+    refusal: str | None
+    """Why some of the rows were not stored."""
 
 
 class Filler:
-    """Answers for keys from one store, which belongs to one state of the weights."""
+    """Answers for keys from one store, for one state of the weights and settings."""
 
     def __init__(
-        self, store: Store, frozen: Frozen, settings: Settings, counters: Counters
+        self,
+        store: Store,
+        frozen: Frozen,
+        settings: int,
+        options: Options,
+        counters: Counters,
     ) -> None:
-        self.store, self.frozen = store, frozen
-        self.settings, self.counters = settings, counters
-        self._recheck = Recheck(settings.checked_hits)
+        self.store, self.settings, self.counters = store, settings, counters
+        self._frozen, self._options = frozen, options
+        self.run = Run(settings, options.checked_hits, options.keep_non_finite)
+        self.is_used = False
         self._warned: set[str] = set()
-        self.last_refusal = ""
         # Known after the first call, which has a miss or a hit to check.
         self.form = Form(None, {}, {}, {})
 
-    def look_up(self, keys: Versioned) -> tuple[Rows, Array]:
-        rows = self.store._handle.look_up(keys.keys)
-        states = np.frombuffer(rows.states(), np.uint8)
-        if keys.versions is not None:
-            differs = list(map(operator.ne, rows.versions(), keys.versions))
-            states = np.where((states == HIT) & differs, STALE, states)
-        return rows, states
+    def needs_inputs(self, keys: BatchKeys) -> bool:
+        """Whether a hit on these keys needs its input loaded, to compare its digest."""
+        return not self._options.trust_keys and keys.versions is None
 
-    def resolve(
+    def look_up(self, keys: BatchKeys) -> tuple[Rows, bytes]:
+        rows = self.store._handle.look_up(keys.keys)
+        with LOCK:
+            return rows, self.run.judge(keys, rows)
+
+    def answer(
         self,
-        keys: Versioned,
-        arguments: Arguments,
-        checks: list[int] | None = None,
-        input_lengths: Array | None = None,
-    ) -> Rows:
-        """A sound row for each key. `checks` are hits to check, in place of those due."""
+        keys: BatchKeys,
+        load: Load,
+        at_hand: Inputs | None = None,
+        *,
+        only_check: bool = False,
+    ) -> Answer:
+        """A row for each key or, with `only_check`, a check of each hit and no more."""
+        self.is_used, loaded = True, None
+        if at_hand is None and self.needs_inputs(keys):
+            at_hand = loaded = load(list(range(len(keys))))
+        # With the inputs at hand, even a version is no reason not to compare them.
+        if at_hand is not None and not self._options.trust_keys:
+            keys = replace(keys, digests=digest_rows(at_hand))
         rows, states = self.look_up(keys)
-        sizes = sizes_of(rows, input_lengths)
-        if checks is None:
-            checks = self._recheck.pick(keys.keys, np.flatnonzero(states == HIT), sizes)
-        checks = [row for row in checks if states[row] == HIT]
+        with LOCK:
+            new = self.run.note_inputs(keys)
+            checks = self.run.pick(keys.keys, states)
         # A key that appears twice is computed once.
         twins: dict[object, list[int]] = {}
-        for row in np.flatnonzero(states).tolist():
-            twins.setdefault((keys.keys[row], keys.version(row)), []).append(row)
-        misses = [first for first, *_ in twins.values()]
-        if checks or misses:
-            records, has_nan = self._compute(sorted(checks + misses), arguments)
-            self._check(keys, rows, {row: records[row] for row in checks})
-            self._recheck.passed(keys.keys.take(checks), sizes[checks])
-            self._put(keys, {row: records[row] for row in misses if row not in has_nan})
-            if unsound := has_nan.intersection(misses):
-                first = keys.keys.display(min(unsound))
-                self._leave_out(
-                    len(unsound), "they hold NaN", f"the first is `{first}`"
-                )
+        if only_check:
+            checks = [row for row, state in enumerate(states) if state == HIT]
+        else:
+            for row in np.flatnonzero(np.frombuffer(states, np.uint8)).tolist():
+                twins.setdefault((keys.keys[row], keys.stamp(row)), []).append(row)
+        misses, form, refusal = [first for first, *_ in twins.values()], self.form, None
+
+        if wanted := sorted(checks + misses):
+            inputs = loaded if loaded and len(wanted) == len(keys) else load(wanted)
+            stamped = keys.take(wanted)
+            if misses and stamped.digests is None:
+                # So that these records also serve a run that compares digests.
+                with suppress(TypeError):
+                    stamped = replace(stamped, digests=digest_rows(inputs))
+            computed = self._compute(inputs, keys.take(new))
+            form, records = computed.form, dict(zip(wanted, computed.records))
+            self.form = form
+            self._check(rows, {row: records[row] for row in checks}, form)
+            missed = [at for at, row in enumerate(wanted) if states[row] != HIT]
+            refusal = self._put(stamped.take(missed), [records[row] for row in misses])
             for same in twins.values():
                 for row in same:
                     rows.replace(row, records[same[0]])
-            self.counters.stale += int((states[misses] == STALE).sum())
-            self.counters.damaged += int((states[misses] == DAMAGED).sum())
-        self.counters.misses += len(misses)
-        self.counters.hits += len(keys) - len(misses)
-        return rows
+        with LOCK:
+            self.counters.hits += 0 if only_check else len(keys) - len(misses)
+            self.counters.misses += len(misses)
+            self.counters.stale += sum(states[row] == STALE for row in misses)
+            self.counters.damaged += sum(states[row] == DAMAGED for row in misses)
+        return Answer(rows, form, keys.digests, refusal)
 
-    def _compute(
-        self, rows: list[int], arguments: Arguments
-    ) -> tuple[dict[int, list[Field]], set[int]]:
-        """The record of each of `rows`, and those of them that hold NaN."""
-        output = self.frozen.run(*arguments(rows))
-        self.counters.module_calls += 1
-        computed = Computed(output, len(rows), self.settings.storage)
-        self.form = computed.form
-        has_nan = {rows[at] for at in computed.has_nan.nonzero().flatten().tolist()}
-        return dict(zip(rows, computed.records, strict=True)), has_nan
-
-    def _tolerance(self) -> float:
-        if self.settings.tolerance is not None:
-            return self.settings.tolerance
-        return 2e-2 if self.form.has_halves or self.frozen.rounds_coarsely else 1e-3
-
-    def _check(
-        self, keys: Versioned, rows: Rows, fresh: dict[int, list[Field]]
-    ) -> None:
-        for row, record in fresh.items():
-            stored = [it for it in stored_fields(rows, row) if it.name != VERSION_FIELD]
-            if found := difference(stored, record, self._tolerance()):
-                self._recheck.failed(keys.keys, row)
-                raise StaleCacheError(
-                    f"the module no longer gives what {self.store.path} holds for key"
-                    f" `{keys.keys.display(row)}`: {found}. The input or its preprocessing"
-                    " has changed, or the key names two inputs, or the output is random or"
-                    " depends on the batch (see `Padded`). Use a new tag or other keys"
-                )
-        self.counters.checks += len(fresh)
-
-    def _put(self, keys: Versioned, records: dict[int, list[Field]]) -> None:
-        if not records:
-            return
-        if self.store._options.read_only:
-            return self._leave_out(
-                len(records), "it is read-only", str(self.store.path)
-            )
-        chosen = keys.take(list(records))
-        listed = list(records.values())
-        if chosen.versions is not None:
-            versions = (
-                to_field(VERSION_FIELD, np.uint64(it)) for it in chosen.versions
-            )
-            listed = [
-                [*it, version] for it, version in zip(listed, versions, strict=True)
-            ]
+    def _compute(self, inputs: Inputs, new_keys: BatchKeys) -> Computed:
         try:
-            self.store._handle.put(chosen.keys, listed)
+            output = self._frozen.run(inputs.args, inputs.kwargs, self.settings)
+            with LOCK:
+                self.counters.module_calls += 1
+            return Computed(output, inputs.count, self._options.storage)
+        except Exception:
+            # The caller may mend these inputs, and try again.
+            with LOCK:
+                self.run.forget_inputs(new_keys)
+            raise
+
+    def _check(self, rows: Rows, fresh: dict[int, list[Field]], form: Form) -> None:
+        if not fresh:
+            return
+        tolerance = self._options.tolerance
+        if tolerance is None:
+            tolerance = default_tolerance(
+                form.has_halves or self._frozen.rounds_coarsely
+            )
+        with LOCK:
+            for row, record in fresh.items():
+                self.counters.checks += 1
+                self.run.check(rows, row, record, tolerance, str(self.store.path))
+
+    def _put(self, keys: BatchKeys, records: list[list[Field]]) -> str | None:
+        """Returns why some of the records were left out, if any were."""
+        rows, refusal = list(range(len(records))), None
+        faulty = {row for row in rows if Run.is_non_finite(records[row])}
+        with LOCK:
+            self.counters.non_finite += len(faulty)
+        if faulty and not self._options.keep_non_finite:
+            key = keys.keys.display(min(faulty))
+            reason = f"the output for key `{key}` {NON_FINITE_ADVICE}"
+            refusal = self._leave_out(len(faulty), "not finite", reason)
+            rows = [row for row in rows if row not in faulty]
+        if not rows:
+            return refusal
+        if self._options.read_only:
+            reason = f"rows are not stored, as {self.store.path} is read-only"
+            return self._leave_out(len(rows), "read-only", reason)
+        stored = keys.keys.take(rows)
+        try:
+            self.store._handle.put(
+                stored, [records[row] + self._stamp(keys, row) for row in rows]
+            )
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            return self._leave_out(len(records), "it is full", str(error))
-        self._recheck.stored(chosen.keys)
+            reason = f"rows are not stored, as the cache is full: {error}"
+            return self._leave_out(len(rows), "full", reason)
+        with LOCK:
+            self.run.stored(stored)
+        return refusal
 
-    def _leave_out(self, count: int, cause: str, detail: str) -> None:
-        self.counters.unstored += count
-        self.last_refusal = f"rows are not stored in the cache, as {cause}: {detail}"
-        if cause not in self._warned:
-            self._warned.add(cause)
-            logger.warning("%s", self.last_refusal)
+    def _stamp(self, keys: BatchKeys, row: int) -> list[Field]:
+        with LOCK:
+            parts = self.run.stamp(*keys.stamp(row))
+        return [Field(name, "u64", (), np.frombuffer(it, "<u8")) for name, it in parts]
+
+    def _leave_out(self, count: int, cause: str, reason: str) -> str:
+        with LOCK:
+            self.counters.unstored += count
+            if cause not in self._warned:
+                self._warned.add(cause)
+                logger.warning("%s", reason)
+        return reason

@@ -40,12 +40,14 @@ class Form:
     dtypes: dict[str, torch.dtype]
     layout: Layout
     sides: dict[str, Side]
+    device: torch.device | None = None
 
     @property
     def has_halves(self) -> bool:
         return any(dtype in HALVES for dtype in self.dtypes.values())
 
     def assemble(self, rows: Rows, count: int, device: torch.device | None) -> Any:
+        device = device or self.device
         batch = stack(rows, count, self.layout, self.sides, 0, to_tensor, {})
 
         def fill(path: str, leaf: Any) -> Any:
@@ -66,7 +68,6 @@ class Computed:
     def __init__(self, output: Any, count: int, storage: torch.dtype | None) -> None:
         self._storage = storage
         self.records: list[list[Field]] = [[] for _ in range(count)]
-        self.has_nan = torch.zeros(count, dtype=torch.bool)
         self.form = Form(None, {}, {}, {})
         self.form.template = map_leaves(output, self._add)
         if not self.form.layout:
@@ -90,9 +91,7 @@ class Computed:
                 f"output `{name}` has shape {shape} for {count} input rows"
             )
         self.form.dtypes[name] = values.dtype
-        values = values.cpu()
-        if values.is_floating_point() or values.is_complex():
-            self.has_nan |= _any_by_row(values.isnan(), padded)
+        self.form.device, values = values.device, values.cpu()
         if self._storage is not None and values.is_floating_point():
             exact, values = values, values.to(self._storage)
             if _any_by_row(values.isinf() & ~exact.isinf(), padded).any():
@@ -106,4 +105,4 @@ class Computed:
             self.form.sides[name] = padded.side
         for record, field in zip(self.records, _cut(whole, padded), strict=True):
             record.append(field)
-        return torch.empty(0)
+        return torch.empty(0, device="cpu")

@@ -1,64 +1,94 @@
 """Filling a cache with a whole data set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .._arrays import Array
-from ._filling import HIT, Arguments, Filler, Versioned
-from ._recheck import sample, sizes_of
+from .._native import DIGEST_FIELD, SETTINGS_FIELD, Run, StaleCacheError, shuffled
+from ._dataset import Batch, Dataset
+from ._filling import HIT, Filler, Load
+from ._frozen import LOCK
+from ._inputs import Inputs
+from ._keys import BatchKeys
 
 SCAN_ROWS = 4096
 
 
-def _scan(filler: Filler, keys: Versioned) -> tuple[Array, Array]:
-    """Verifies every record: whether each key is a hit, and its sizes."""
-    is_hit, sizes = np.empty(len(keys), bool), np.empty((len(keys), 2), np.int64)
-    for start in range(0, len(keys), SCAN_ROWS):
-        piece = slice(start, start + SCAN_ROWS)
-        rows, states = filler.look_up(keys.take(range(len(keys))[piece]))
-        is_hit[piece], sizes[piece] = states == HIT, sizes_of(rows)
-    return is_hit, sizes
+class Precomputed(Dataset):
+    """Notices a record that another run has replaced with one of another input."""
+
+    def __init__(self, filler: Filler, keys: BatchKeys, digests: Array) -> None:
+        self._digests, self._settings = digests, np.uint64(filler.settings)
+        fields = [*filler.form.layout, DIGEST_FIELD, SETTINGS_FIELD]
+        super().__init__(filler.store, keys.keys, fields, pad=filler.form.sides)
+
+    def _read(self, indices: Any) -> Batch:
+        batch = super()._read(indices)
+        rows = np.asarray(indices.tolist() if hasattr(indices, "tolist") else indices)
+        differs = batch.pop(DIGEST_FIELD).numpy() != self._digests[rows]
+        differs |= batch.pop(SETTINGS_FIELD).numpy() != self._settings
+        if differs.any():
+            raise StaleCacheError(
+                f"the record of key `{self._keys.display(rows[differs.argmax()])}` was"
+                " replaced after `precompute`, with that of another input or setting;"
+                " give each data set keys or a tag of its own"
+            )
+        return batch
 
 
-def precompute(
-    filler: Filler, keys: Versioned, arguments: Arguments, batch_size: int
-) -> None:
-    counters, checked_hits = filler.counters, filler.settings.checked_hits
+def _batches(rows: Sequence[int], size: int) -> Iterator[list[int]]:
+    return (list(rows[start : start + size]) for start in range(0, len(rows), size))
 
-    def resolve(rows: Sequence[int], check: bool) -> None:
-        hits, unstored = counters.hits, counters.unstored
-        checks = list(range(len(rows))) if check else []
-        filler.resolve(
-            keys.take(rows), lambda some: arguments([rows[at] for at in some]), checks
-        )
-        if check:
-            counters.hits = hits
-        if counters.unstored > unstored:
-            raise ValueError(f"cannot precompute: {filler.last_refusal}")
 
-    def check(rows: Array, sizes: Array) -> None:
-        chosen = sample(rows, sizes, checked_hits)
-        for start in range(0, len(chosen), batch_size):
-            resolve(chosen[start : start + batch_size], check=True)
+def _load_among(load: Load, rows: list[int], some: list[int]) -> Inputs:
+    return load([rows[at] for at in some])
 
-    # Each call checks some of its own hits: its keys may have named other inputs before.
-    is_hit, sizes = _scan(filler, keys)
-    check(np.flatnonzero(is_hit), sizes)
-    counters.hits += int(is_hit.sum())
-    misses = np.flatnonzero(~is_hit)
+
+def _hits(filler: Filler, keys: BatchKeys) -> Array:
+    """Verifies every record of trusted keys: whether each is a hit."""
+    pieces = _batches(range(len(keys)), SCAN_ROWS)
+    states = b"".join(filler.look_up(keys.take(rows))[1] for rows in pieces)
+    return np.frombuffer(states, np.uint8) == HIT
+
+
+def precompute(filler: Filler, keys: BatchKeys, load: Load, batch_size: int) -> Dataset:
+    Run.check_versions(keys)
+    needs_inputs = filler.needs_inputs(keys)
+    digests = np.zeros(len(keys) if needs_inputs else 0, np.uint64)
+
+    def go_through(positions: Sequence[int], only_check: bool = False) -> None:
+        for rows in _batches(positions, batch_size):
+            of_rows = partial(_load_among, load, rows)
+            answer = filler.answer(keys.take(rows), of_rows, only_check=only_check)
+            if answer.refusal:
+                raise ValueError(f"cannot precompute: {answer.refusal}")
+            if answer.digests:
+                digests[rows] = answer.digests
+
+    if needs_inputs:
+        is_stored = np.frombuffer(filler.store._handle.contains(keys.keys), bool)
+        to_load: Sequence[int] = range(len(keys))
+    else:
+        is_stored = _hits(filler, keys)
+        to_load = np.flatnonzero(~is_stored).tolist()
+    stored = np.flatnonzero(is_stored)
+    with LOCK:
+        filler.counters.hits += len(keys) - len(to_load)
+        wanted, checks = filler.run.restart_check(), filler.counters.checks
+    sample = stored[shuffled(len(stored), wanted)]
+    go_through(sorted(sample.tolist()), only_check=True)
     try:
-        for start in range(0, len(misses), batch_size):
-            batch = misses[start : start + batch_size]
-            resolve(batch.tolist(), check=False)
-            if start == 0 and not is_hit.any():
-                # A random module should fail now, and not after hours.
-                sizes[batch] = _scan(filler, keys.take(batch.tolist()))[1]
-                check(batch, sizes)
+        first = to_load[:batch_size]
+        go_through(first)
+        if filler.counters.checks == checks:
+            # A random module should fail now, and not after hours.
+            go_through(first[:wanted], only_check=True)
+        go_through(to_load[batch_size:])
     finally:
         filler.store.flush()
-    if keys.versions is not None and len(misses):
-        overwritten = np.flatnonzero(~_scan(filler, keys)[0])
-        if len(overwritten):
-            key = keys.keys.display(overwritten[0])
-            raise ValueError(f"key `{key}` is given with two versions")
+    if needs_inputs:
+        return Precomputed(filler, keys, digests)
+    return Dataset(filler.store, keys.keys, pad=filler.form.sides)

@@ -23,7 +23,10 @@ class Padded:
 
     def __post_init__(self) -> None:
         check_side(self.side)
-        lengths, shape = torch.as_tensor(self.lengths), tuple(self.values.shape)
+        # Without a device, `as_tensor` would move even a tensor to the default one.
+        device = self.lengths.device if torch.is_tensor(self.lengths) else "cpu"
+        lengths = torch.as_tensor(self.lengths, device=device)
+        shape = tuple(self.values.shape)
         object.__setattr__(self, "lengths", lengths)
         if len(shape) < 2 or lengths.shape != shape[:1] or lengths.is_floating_point():
             raise ValueError(
