@@ -134,6 +134,8 @@ impl Dtypes {
         let open = || {
             Cached::builder(folder, dtype.name())
                 .checked_hits(0)
+                .trust_keys(true)
+                .keep_non_finite(true)
                 .open(0u8, |_, x: Tensor<2, K>| x)
         };
         let data = TensorData::from_bytes_vec(bytes.to_vec(), [self.records, self.elements], dtype);

@@ -1,11 +1,13 @@
 //! `feed`: what it costs to get a cached batch to the device, by each way there is.
 
+use std::cell::Cell;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use burn::data::dataset::Dataset;
-use burn::tensor::{Device, Int, Tensor, TensorData};
+use burn::tensor::{Int, Tensor, TensorData};
 use firebox_cache::{Batch, Cached, Collate, Features, Labeled, RowBatcher};
 use firebox_loader::Loader;
 use firebox_measure::{Comparison, Span, Subject};
@@ -15,10 +17,12 @@ use tempfile::TempDir;
 
 use super::workload::{Answers, ROW_BYTES, SmallExtractor, inputs, shuffled};
 use crate::backend::{Backend, count};
-use crate::suite::{Case, Context, Hardware, Judge, Limits, Suite};
+use crate::suite::{Case, Context, Hardware, Judge, Limits, Suite, UNMEASURED};
+use crate::suites::store::page_cache;
 
 const WIDTH: usize = 8;
 const NO_TIER: &str = "no tier";
+const ROOM_FOR_ALL: &str = "room for all";
 const BY_HAND: &str = "by hand";
 /// Long enough for workers to fill their queue.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -48,7 +52,8 @@ impl Suite for Feed {
 
     fn run(&self, cx: &Context) -> Result<()> {
         let filled = Filled::new(self, cx)?;
-        cx.case("memory tier", |case| filled.tier(case));
+        cx.case("memory tier, cold store", |case| filled.cold_tier(case));
+        cx.case("memory tier, warm store", |case| filled.warm_tier(case));
         cx.case("resident", |case| filled.resident(case));
         cx.case("uploads", |case| filled.uploads(case));
         Ok(())
@@ -57,6 +62,8 @@ impl Suite for Feed {
 
 /// The features of a batch, and the ids of its rows as their labels.
 type Examples = Batch<Tensor<2>, Tensor<1, Int>>;
+
+type Extractor = Cached<Tensor<2>, Tensor<2>>;
 
 /// A cache that has every row.
 struct Filled<'a> {
@@ -86,9 +93,16 @@ impl<'a> Filled<'a> {
         Ok(filled)
     }
 
-    fn open(&self, tier: usize) -> Result<Cached<Tensor<2>, Tensor<2>>> {
-        let builder = Cached::builder(&self.folder, "feed").memory_tier(tier);
-        Ok(builder.open(self.module.clone(), SmallExtractor::forward)?)
+    fn open(&self, tier: usize) -> Result<Extractor> {
+        self.open_in(self.folder.path(), tier)
+    }
+
+    /// The check is off, because it is over after a run's first batches.
+    fn open_in(&self, folder: &Path, tier: usize) -> Result<Extractor> {
+        let builder = Cached::builder(folder, "feed").checked_hits(0);
+        Ok(builder
+            .memory_tier(tier)
+            .open(self.module.clone(), SmallExtractor::forward)?)
     }
 
     fn data(&self) -> Result<Labeled<Features<Tensor<2>>, usize>> {
@@ -130,70 +144,103 @@ impl<'a> Filled<'a> {
         })?
     }
 
-    fn tier(&self, case: &Case) -> Result<()> {
-        let (all, device) = (self.sizes.rows * ROW_BYTES, self.cx.device());
-        let is_hardware = Hardware::of(self.cx) == Hardware::Gpu;
-        // The subject, its budget, whether it starts each epoch empty, and its target.
-        let tiers = [
-            (
-                "room for all",
-                all,
-                false,
-                if is_hardware { 2.0 } else { 1.0 },
-            ),
-            ("room for half", all / 2, false, 0.9),
-            ("while it fills", all, true, 0.9),
-        ];
-        let mut subjects = vec![self.forward_epochs(NO_TIER, 0, false, device)?];
-        for (name, budget, refills, _) in tiers {
-            subjects.push(self.forward_epochs(name, budget, refills, device)?);
+    /// Where the tier is meant to pay. The subject without one has a copy of the cache, and opens it
+    /// for each epoch, because the system does not evict files that are mapped.
+    fn cold_tier(&self, case: &Case) -> Result<()> {
+        let folder = self.cx.scratch()?;
+        let copy = {
+            let (full, empty) = (self.open(0)?, self.open_in(folder.path(), 0)?);
+            let (full, empty) = full
+                .cache()
+                .zip(empty.cache())
+                .context("the cache is off")?;
+            empty.store().merge(full.store(), |_| ())?;
+            empty.path().to_owned()
+        };
+        let was_warm = Cell::new(false);
+        let cold = Subject::staged(NO_TIER, self.cx.device(), |span| {
+            page_cache::evict(&copy)?;
+            let cached = self.open_in(folder.path(), 0)?;
+            let before = page_cache::bytes_from_disk();
+            self.forward_epoch(span, &cached, 0)?;
+            let read = page_cache::bytes_from_disk() - before;
+            was_warm.set(was_warm.get() || read < (self.sizes.rows * ROW_BYTES / 2) as u64);
+            anyhow::Ok(())
+        });
+        let kept = self.tier_epochs(ROOM_FOR_ALL, self.sizes.rows, false)?;
+        let comparison = self.compare(case, [cold, kept])?.baseline(NO_TIER);
+        let target = Target::at_least("tier-speedup", 2.0)
+            .description("an epoch from a store outside the page cache ÷ from the memory tier");
+        if was_warm.get() {
+            let reason =
+                "the reads reached no disk: this needs Linux, and a folder on a local disk";
+            case.record(self.row(case).skipped("time", reason));
+            case.target(target.unjudged(reason));
+            return Ok(());
         }
-        let comparison = self.compare(case, subjects)?.baseline(NO_TIER);
         case.record_all(comparison.measurements(&self.row(case)));
-        for (name, .., least) in tiers {
-            let target = Target::at_least("tier-speedup", least).case(name);
-            let target = target.description("an epoch without the memory tier ÷ with it");
-            case.target(target.judge(comparison.ratio(NO_TIER, name)));
-        }
+        case.target(match Hardware::of(self.cx) {
+            Hardware::SoftwareAdapter => target.unjudged(UNMEASURED),
+            _ => target.judge(comparison.ratio(NO_TIER, ROOM_FOR_ALL)),
+        });
         Ok(())
     }
 
-    fn forward_epochs<'s>(
-        &'s self,
-        name: &str,
-        budget: usize,
-        refills: bool,
-        device: &'s Device,
-    ) -> Result<Subject<'s>> {
-        let cached = self.open(budget)?;
-        Ok(Subject::staged(name, device, move |span| {
+    /// Against the page cache, which is nearly as fast as the tier. It has no target.
+    fn warm_tier(&self, case: &Case) -> Result<()> {
+        let rows = self.sizes.rows;
+        let subjects = [
+            self.tier_epochs(NO_TIER, 0, false)?,
+            self.tier_epochs(ROOM_FOR_ALL, rows, false)?,
+            self.tier_epochs("room for half", rows / 2, false)?,
+            self.tier_epochs("while it fills", rows, true)?,
+        ];
+        let comparison = self.compare(case, subjects)?.baseline(NO_TIER);
+        case.record_all(comparison.measurements(&self.row(case)));
+        Ok(())
+    }
+
+    /// Epochs with a tier that has room for so many `rows`, and that `refills` in each or is kept.
+    fn tier_epochs(&self, name: &str, rows: usize, refills: bool) -> Result<Subject<'_>> {
+        let cached = self.open(rows * ROW_BYTES)?;
+        Ok(Subject::staged(name, self.cx.device(), move |span| {
             if refills {
                 cached.clear_memory_tier();
             }
-            let batch = |ids: &'_ [usize]| {
-                let load = |rows: &[usize]| {
-                    let ids = Vec::from_iter(rows.iter().map(|&row| ids[row]));
-                    Ok(inputs(&ids, &[WIDTH], device))
-                };
-                Ok(cached.forward(ids, device, load)?)
-            };
-            let (order, before) = (shuffled(self.sizes.rows, span.call()), cached.counters());
-            let batches = || order.chunks(self.sizes.batch_size);
-            let kept = self.time(span, || batches().map(batch))?;
-            let checked = if span.is_warmup() { usize::MAX } else { 1 };
-            for (ids, output) in batches().rev().zip(kept.into_iter().rev()).take(checked) {
-                self.answers.check(ids, output)?;
-            }
-
-            let (after, rows) = (cached.counters(), (budget / ROW_BYTES) as u64);
-            let served = after.tier_hits - before.tier_hits;
-            let expected = if refills || span.call() == 0 { 0 } else { rows };
+            let is_empty = refills || span.call() == 0;
+            self.forward_epoch(span, &cached, if is_empty { 0 } else { rows })?;
+            let held = cached.counters().tier_bytes;
             ensure!(
-                (served, after.tier_bytes, after.misses) == (expected, rows * ROW_BYTES as u64, 0),
-                "the tier served {served} rows and not {expected}, with {after:?}"
+                held == (rows * ROW_BYTES) as u64,
+                "the tier holds {held} bytes"
             );
             Ok(())
         }))
+    }
+
+    /// Times an epoch of hits, of which the tier must serve `from_tier`.
+    fn forward_epoch(
+        &self,
+        span: &mut Span<'_>,
+        cached: &Extractor,
+        from_tier: usize,
+    ) -> Result<()> {
+        let device = self.cx.device();
+        let batch = |ids: &[usize]| Ok(cached.forward_batch(ids, inputs(ids, &[WIDTH], device))?);
+        let (order, before) = (shuffled(self.sizes.rows, span.call()), cached.counters());
+        let batches = || order.chunks(self.sizes.batch_size);
+        let kept = self.time(span, || batches().map(batch))?;
+        let checked = if span.is_warmup() { usize::MAX } else { 1 };
+        for (ids, output) in batches().rev().zip(kept.into_iter().rev()).take(checked) {
+            self.answers.check(ids, output)?;
+        }
+        let after = cached.counters();
+        let served = after.tier_hits - before.tier_hits;
+        ensure!(
+            (served, after.misses) == (from_tier as u64, 0),
+            "the tier served {served} rows and not {from_tier}, with {after:?}"
+        );
+        Ok(())
     }
 
     fn resident(&self, case: &Case) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The cache around a frozen module.
 
 mod async_write;
+mod digest;
 mod dtypes;
 mod feed;
 mod hit_rate;
@@ -16,6 +17,7 @@ pub fn suites() -> Vec<Entry> {
         Entry::of::<hit_rate::HitRate>(),
         Entry::of::<feed::Feed>(),
         Entry::of::<precompute::Precompute>(),
+        Entry::of::<digest::Digest>(),
         Entry::of::<async_write::AsyncWrite>(),
         Entry::of::<dtypes::Dtypes>(),
     ]
