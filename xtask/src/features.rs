@@ -14,6 +14,7 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
         "firebox-measure",
         &["", "render", "burn", "cubecl,burn/wgpu"],
     ),
+    ("firebox-cache-policy", &[""]),
     ("firebox-cache", &[""]),
     (
         "firebox-adam",

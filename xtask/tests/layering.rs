@@ -41,10 +41,11 @@ fn dependencies_point_one_way() {
         ("train", "--all-features", "adam"),
         ("report", "--all-features", "stats"),
         ("loader", "--all-features", "stats"),
-        ("cache", "--all-features", "store"),
-        ("py", "--all-features", "store"),
+        ("cache-policy", "--all-features", "store"),
+        ("cache", "--all-features", "cache-policy store"),
+        ("py", "--all-features", "cache-policy store"),
         ("measure", "--all-features", "report stats"),
-        ("cli", "--all-features", "report stats store"),
+        ("cli", "--all-features", "cache-policy report stats store"),
     ] {
         let crates = compiled_with(&format!("firebox-{package}"), flags);
         let ours: Vec<_> = crates
@@ -61,6 +62,7 @@ fn the_burn_free_crates_pull_in_no_burn() {
         ("firebox-store", "--all-features"),
         ("firebox-stats", "--all-features"),
         ("firebox-report", "--all-features"),
+        ("firebox-cache-policy", "--all-features"),
         ("firebox-cli", "--all-features"),
         ("firebox-py", "--all-features"),
         ("firebox-loader", ""),

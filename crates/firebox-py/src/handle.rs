@@ -1,10 +1,10 @@
 //! An open store.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use firebox_cache_policy::InUse;
 use firebox_store::{ReadMode, Store, StoreBuilder, WriteMode};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -20,8 +20,6 @@ use crate::waiting::{Patience, SLICE};
 
 /// A large look-up hears Python's signals after each piece of this many keys.
 const PIECE_KEYS: usize = 1024;
-/// `firebox cache prune` spares a cache while someone holds a shared lock on this file.
-const IN_USE: &str = "firebox.in-use";
 
 /// The attributes of `firebox._store.Options`.
 #[derive(FromPyObject)]
@@ -32,12 +30,11 @@ struct Options {
     mapped: bool,
     disk_cap: Option<u64>,
     lock_timeout: Option<f64>,
-    is_cache: bool,
 }
 
 struct Open {
     store: Store,
-    _in_use: Option<File>,
+    _in_use: InUse,
 }
 
 #[pyclass(frozen, module = "firebox._native")]
@@ -48,20 +45,6 @@ pub struct Handle {
     patience: Patience,
     /// For the handle of a [`Job`].
     job_options: StoreBuilder,
-}
-
-/// Only a cache's writer makes the file, and any handle locks one that is there. A cache works
-/// without the mark, so no failure is an error.
-fn mark_in_use(store: &Store, is_cache: bool) -> Option<File> {
-    let (writable, mut options) = (is_cache && !store.is_read_only(), File::options());
-    options.read(true).append(writable).create(writable);
-    let file = options.open(store.path().join(IN_USE)).ok()?;
-    file.lock_shared().ok()?;
-    if writable {
-        // `firebox cache ls` shows this as the last use.
-        let _ = file.set_modified(SystemTime::now());
-    }
-    Some(file)
 }
 
 impl Handle {
@@ -121,8 +104,7 @@ impl Handle {
         }
         let patience = Patience { timeout };
         let open = patience.run(py, || {
-            let store = own.open(&path)?;
-            let _in_use = mark_in_use(&store, options.is_cache);
+            let (store, _in_use) = InUse::open(&path, || own.open(&path))?;
             Ok(Open { store, _in_use })
         })?;
         Ok(Self {

@@ -7,7 +7,6 @@ use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyList, PyString};
 use pyo3::{IntoPyObjectExt, intern};
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::buffer::Buffer;
 use crate::errors::raise;
@@ -131,12 +130,6 @@ impl Keys {
         let mut list = Self::with_capacity(keys.len());
         keys.into_iter().for_each(|key| list.push_spelled(key));
         Ok(list)
-    }
-
-    /// A hash of each key, as the bytes of an array of `uint64`.
-    fn hashes(&self) -> Vec<u8> {
-        let hash = |key| xxh3_64(key).to_ne_bytes();
-        self.slices().into_iter().flat_map(hash).collect()
     }
 
     /// A key as messages show it.

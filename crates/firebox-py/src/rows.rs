@@ -10,8 +10,6 @@ use crate::gather::{choose, no_keys};
 use crate::keys::Keys;
 use crate::tensor::{Tensor, name_of};
 
-const VERSION_FIELD: &str = "@version";
-
 /// A field's name, dtype and shape.
 type Described<'a> = (&'a str, &'static str, Vec<usize>);
 
@@ -34,6 +32,14 @@ impl Rows {
     pub fn new(keys: Py<Keys>, lookups: Vec<Lookup>) -> Self {
         let rows = lookups.into_iter().map(Row::Stored).collect();
         Self { keys, rows }
+    }
+
+    /// What the store had for each row that was not replaced.
+    pub fn lookups(&self) -> impl Iterator<Item = &Lookup> {
+        self.rows.iter().map(|row| match row {
+            Row::Stored(lookup) => lookup,
+            Row::Given(_) => &Lookup::Missing,
+        })
     }
 
     fn key(&self, row: usize) -> &[u8] {
@@ -115,38 +121,6 @@ enum Fit {
 
 #[pymethods]
 impl Rows {
-    /// For each row: 0 if it is sound, 1 if missing, 2 if damaged.
-    fn states(&self) -> Vec<u8> {
-        let state = |row: &Row| match row {
-            Row::Stored(Lookup::Missing) => 1,
-            Row::Stored(Lookup::Damaged(_)) => 2,
-            _ => 0,
-        };
-        self.rows.iter().map(state).collect()
-    }
-
-    /// The version of each stored record that has one.
-    fn versions(&self) -> Vec<Option<u64>> {
-        let version = |row: &Row| match row {
-            Row::Stored(Lookup::Found(record)) => {
-                let bytes = record.field(VERSION_FIELD)?.data().try_into().ok()?;
-                Some(u64::from_le_bytes(bytes))
-            }
-            _ => None,
-        };
-        self.rows.iter().map(version).collect()
-    }
-
-    /// The lengths of each stored record's tensors and key, as the bytes of an array of `int64`.
-    fn sizes(&self) -> Vec<u8> {
-        let sizes = |row: &Row| match row {
-            Row::Stored(Lookup::Found(record)) => [record.payload_len(), record.key().len()],
-            _ => [0, 0],
-        };
-        let sizes = self.rows.iter().flat_map(sizes);
-        sizes.flat_map(|size| (size as i64).to_ne_bytes()).collect()
-    }
-
     /// The name, dtype and row shape of each field that a gather of these rows would read.
     fn layout(&self, names: Option<Vec<String>>) -> PyResult<Vec<Described<'_>>> {
         if self.rows.is_empty() {

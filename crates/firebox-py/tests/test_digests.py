@@ -275,3 +275,13 @@ def test_a_cache_with_digests_still_hits() -> None:
         others = {"texts": ["né", ""], "scale": 0.5, "tokens": tokens}
         assert torch.equal(cached(["one", "two"], ids / 2, **others), ids / 2)
     assert (cached.counters.misses, cached.counters.checks) == (0, 2)
+
+
+def test_calls_whose_outputs_differ_in_form_each_get_their_own(tmp_path: Path) -> None:
+    def embed(_: nn.Module, x: Tensor, role: str) -> dict[str, Tensor]:
+        return {"pooled": x} | ({"tokens": x + 1} if role == "document" else {})
+
+    cached = cache(tmp_path, embed, checked_hits=1)
+    for role in ["document", "query"] * 3:
+        assert repr(cached([role], X[:1], role)) == repr(embed(None, X[:1], role))
+    assert cached.counters.misses == 2

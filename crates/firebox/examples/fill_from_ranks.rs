@@ -37,7 +37,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Stands for loading pretrained weights. Ranks with other weights would fill other caches.
     device.seed(1);
     let encoder = LinearConfig::new(WIDTH, 64).init(&device);
-    let encoder = Cached::open(folder, "encoded", encoder, Linear::forward)?;
+    // An item's number always names the same input here, so a hit need not load it.
+    let settings = Cached::builder(folder, "encoded").trust_keys(true);
+    let encoder = settings.open(encoder, Linear::forward)?;
 
     // The loader deals out only the numbers of the items, so that a hit costs no reading.
     let loader = Loader::builder(0..ITEMS)

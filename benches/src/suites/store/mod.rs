@@ -3,7 +3,7 @@
 mod data;
 mod growth;
 mod memory;
-mod page_cache;
+pub(super) mod page_cache;
 mod read;
 mod tables;
 mod versus;

@@ -15,13 +15,6 @@ macro_rules! impl_input {
             fn place(self, device: &$crate::__private::Device) -> Self {
                 Self { $($field: $crate::Input::place(self.$field, device)),+ }
             }
-
-            fn parcel(&self) -> ::core::option::Option<$crate::Parcel<Self>> {
-                $(let $field = $crate::Input::parcel(&self.$field)?;)+
-                ::core::option::Option::Some($crate::Parcel::new(move || Self {
-                    $($field: $field.open()),+
-                }))
-            }
         }
     };
     (@reading $($field:tt)+) => {
@@ -34,8 +27,9 @@ macro_rules! impl_input {
             ::core::result::Result::Ok(())
         }
 
-        fn row_size(&self, row: usize) -> usize {
-            0 $(+ $crate::Input::row_size(&self.$field, row))+
+        fn digest(&mut self, digests: &mut $crate::Digests) -> $crate::Result<()> {
+            $($crate::Input::digest(&mut self.$field, digests)?;)+
+            ::core::result::Result::Ok(())
         }
     };
 }
@@ -78,11 +72,6 @@ macro_rules! tuple {
 
             fn place(self, device: &burn::tensor::Device) -> Self {
                 ($(self.$index.place(device),)+)
-            }
-
-            fn parcel(&self) -> Option<crate::Parcel<Self>> {
-                let parts = ($(self.$index.parcel()?,)+);
-                Some(crate::Parcel::new(move || ($(parts.$index.open(),)+)))
             }
         }
 

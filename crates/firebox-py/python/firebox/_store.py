@@ -29,7 +29,6 @@ class Options:
     mapped: bool
     disk_cap: int | None
     lock_timeout: float | None
-    is_cache: bool = False
 
 
 def _warn_of(damage: list[Damage], fate: str) -> None:

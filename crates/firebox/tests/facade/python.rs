@@ -57,8 +57,10 @@ fn rust_still_writes_the_fixture_that_python_reads() {
     });
     assert_eq!((now.len(), fixture.len()), (8, 8));
     for (now, fixture) in now.iter().zip(&fixture) {
+        // The fixture is older than digests.
+        let fields = now.fields().filter(|field| field.name() != "@digest");
         assert!(
-            now.key() == fixture.key() && now.fields().eq(fixture.fields()),
+            now.key() == fixture.key() && fields.eq(fixture.fields()),
             "{now:?}"
         );
     }

@@ -1,13 +1,12 @@
 //! The first pass of an export by rows: what the records have in common.
 
 use anyhow::{Context, Result, bail, ensure};
+use firebox_cache_policy::is_stamp_field;
 use firebox_store::{Field, Record, Records, display_key};
 
 use super::pass::for_each;
 use crate::store::formats::rows::{Choice, Dim, Layout};
 
-/// Where a cache keeps the version of a record's input.
-const VERSION_FIELD: &str = "@version";
 const ADVICE: &str = "choose the fields that all records share with --columns, or export to .safetensors without --rows";
 
 /// Records that can be the rows of one table.
@@ -72,7 +71,7 @@ impl<'a> Survey<'a> {
 
     fn chosen<'r>(&self, record: &'r Record) -> impl Iterator<Item = Field<'r>> {
         record.fields().filter(|field| match field.name() {
-            VERSION_FIELD => self.choice.names(VERSION_FIELD),
+            name if is_stamp_field(name) => self.choice.names(name),
             name => self.choice.takes(name),
         })
     }

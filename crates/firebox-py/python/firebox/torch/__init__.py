@@ -1,7 +1,8 @@
 """Stores from PyTorch: batches of tensors, a data set, and a cache for a frozen module."""
 
+from typing import TYPE_CHECKING
+
 from .._native import StaleCacheError
-from ._cached import Cached
 from ._dataset import Dataset
 from ._filling import Counters
 from ._keys import Versioned
@@ -17,3 +18,14 @@ __all__ = [
     "Versioned",
     "gather",
 ]
+
+if TYPE_CHECKING:
+    from ._cached import Cached
+else:
+    # It imports PyTorch's compiler, which takes seconds, and a data set needs none.
+    def __getattr__(name: str) -> object:
+        if name != "Cached":
+            raise AttributeError(f"module 'firebox.torch' has no attribute {name!r}")
+        from ._cached import Cached
+
+        return Cached

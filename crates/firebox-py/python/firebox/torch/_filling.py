@@ -118,6 +118,9 @@ class Filler:
             for row in np.flatnonzero(np.frombuffer(states, np.uint8)).tolist():
                 twins.setdefault((keys.keys[row], keys.stamp(row)), []).append(row)
         misses, form, refusal = [first for first, *_ in twins.values()], self.form, None
+        if not (only_check or checks or misses or form.fits(rows)):
+            # Only an output shows how the fields of a record go together.
+            checks = [0]
 
         if wanted := sorted(checks + misses):
             inputs = loaded if loaded and len(wanted) == len(keys) else load(wanted)

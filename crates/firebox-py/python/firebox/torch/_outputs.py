@@ -46,6 +46,20 @@ class Form:
     def has_halves(self) -> bool:
         return any(dtype in HALVES for dtype in self.dtypes.values())
 
+    def fits(self, rows: Rows) -> bool:
+        """Whether the first of these records has this form. Another call's may not."""
+
+        def fixed(layout: Layout) -> dict[str, Any]:
+            return {
+                name: (dtype, list(shape[1:] if name in self.sides else shape))
+                for name, (dtype, shape) in layout.items()
+            }
+
+        stored: Layout = {
+            name: (dtype, shape) for name, dtype, shape in rows.layout(None)
+        }
+        return fixed(stored) == fixed(self.layout)
+
     def assemble(self, rows: Rows, count: int, device: torch.device | None) -> Any:
         device = device or self.device
         batch = stack(rows, count, self.layout, self.sides, 0, to_tensor, {})
