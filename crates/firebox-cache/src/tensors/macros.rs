@@ -26,13 +26,6 @@ macro_rules! impl_input {
             $(let $field = $crate::Input::place($field, device);)+
             Self { $($field: $crate::impl_input!(@adapt $via $field.back($field))),+ }
         }
-
-        fn parcel(&self) -> ::core::option::Option<$crate::Parcel<Self>> {
-            $(let $field = $crate::Input::parcel($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)))?;)+
-            ::core::option::Option::Some($crate::Parcel::new(move || Self {
-                $($field: $crate::impl_input!(@adapt $via $field.back($field.open()))),+
-            }))
-        }
     };
     (@reading via $via:tt $($field:tt)+) => {
         fn device(&self) -> ::core::option::Option<$crate::__private::Device> {
@@ -45,8 +38,9 @@ macro_rules! impl_input {
             ::core::result::Result::Ok(())
         }
 
-        fn row_size(&self, row: usize) -> usize {
-            0 $(+ $crate::Input::row_size($crate::impl_input!(@adapt $via $field.by_ref(&self.$field)), row))+
+        fn digest(&mut self, digests: &mut $crate::Digests) -> $crate::Result<()> {
+            $($crate::Input::digest($crate::impl_input!(@adapt $via $field.by_mut(&mut self.$field)), digests)?;)+
+            ::core::result::Result::Ok(())
         }
     };
     (@reading $($field:tt)+) => { $crate::impl_input!(@reading via [] $($field)+); };
@@ -100,11 +94,6 @@ macro_rules! tuple {
 
             fn place(self, device: &burn::tensor::Device) -> Self {
                 ($(self.$index.place(device),)+)
-            }
-
-            fn parcel(&self) -> Option<crate::Parcel<Self>> {
-                let parts = ($(self.$index.parcel()?,)+);
-                Some(crate::Parcel::new(move || ($(parts.$index.open(),)+)))
             }
         }
 
