@@ -5,7 +5,7 @@ use crate::{
     error::Error,
     kernel::Kernel,
     rule::{Average, Decay, Rule, positive},
-    scaling::{DynamicLossScale, Policy, Tally},
+    scaling::{DynamicLossScale, Policy, ScaleState},
 };
 
 /// The settings of an [`AdamW`](crate::AdamW). The defaults are those of PyTorch's `AdamW`.
@@ -148,9 +148,9 @@ impl AdamWBuilder {
         positive("loss_scale", self.loss_scale)
     }
 
-    /// The tally before the first step.
-    pub(crate) fn first_tally(&self) -> Tally {
-        Tally {
+    /// The scale state before the first step.
+    pub(crate) fn first_scale_state(&self) -> ScaleState {
+        ScaleState {
             scale: self
                 .policy
                 .dynamic

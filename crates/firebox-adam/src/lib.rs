@@ -10,12 +10,12 @@ mod error;
 mod executor;
 mod file;
 mod kernel;
-mod ledger;
 mod precision;
 mod report;
 mod rule;
 mod scaling;
 mod state;
+mod state_dict;
 mod vectors;
 mod whole;
 

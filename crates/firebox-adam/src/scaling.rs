@@ -105,14 +105,14 @@ impl Policy {
 
 /// What one step's decision leaves to the next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Tally {
+pub(crate) struct ScaleState {
     pub scale: f64,
     /// Sound steps since the scale last changed.
     pub streak: u32,
     pub skipped: u64,
 }
 
-impl Tally {
+impl ScaleState {
     pub fn count(&mut self, sound: bool, dynamic: Option<DynamicLossScale>) {
         self.skipped += u64::from(!sound);
         let Some(rule) = dynamic else { return };
@@ -131,7 +131,7 @@ impl Tally {
     }
 }
 
-/// The positions in [`DeviceTally::verdict`].
+/// The positions in [`DeviceScaleState::verdict`].
 pub(crate) mod verdict {
     pub const NORM: usize = 0;
     /// What the gradients are multiplied by.
@@ -140,38 +140,38 @@ pub(crate) mod verdict {
     /// 1 if the last step was skipped, else 0.
     #[cfg(feature = "cubecl")]
     pub const SKIP: usize = 2;
-    /// Steps skipped since the tally went to the device.
+    /// Steps skipped since the scale state went to the device.
     pub const SKIPPED: usize = 3;
     pub const STREAK: usize = 4;
     pub const LEN: usize = 5;
 }
 
-/// The tally while a device keeps it, in f32.
+/// The scale state while a device keeps it, in f32.
 #[derive(Clone, Debug)]
-pub(crate) struct DeviceTally {
+pub(crate) struct DeviceScaleState {
     pub verdict: Tensor<1>,
     /// A dynamic loss scale.
     pub scale: Option<Tensor<1>>,
 }
 
-/// The tally, wherever it is.
+/// The scale state, wherever it is.
 #[derive(Clone, Debug)]
 pub(crate) struct Scaler {
     /// As it was when it last went to a device.
-    pub host: Tally,
-    pub device: Option<DeviceTally>,
+    pub host: ScaleState,
+    pub device: Option<DeviceScaleState>,
 }
 
 impl Scaler {
-    pub fn new(tally: Tally) -> Self {
+    pub fn new(scale_state: ScaleState) -> Self {
         Self {
-            host: tally,
+            host: scale_state,
             device: None,
         }
     }
 
-    /// The tally now and, if a device decided the last step, that step's norm. This waits for the device.
-    pub fn read(&self) -> Result<(Tally, Option<f64>), Error> {
+    /// The scale state now and, if a device decided the last step, that step's norm. This waits for the device.
+    pub fn read(&self) -> Result<(ScaleState, Option<f64>), Error> {
         let Some(device) = &self.device else {
             return Ok((self.host, None));
         };
@@ -179,30 +179,31 @@ impl Scaler {
             .into_iter()
             .chain(device.scale.clone());
         let words: Vec<f64> = read(Tensor::cat(parts.collect(), 0))?.iter().collect();
-        let tally = Tally {
+        let scale_state = ScaleState {
             scale: words.get(verdict::LEN).copied().unwrap_or(self.host.scale),
             streak: words[verdict::STREAK] as u32,
             skipped: self.host.skipped + words[verdict::SKIPPED] as u64,
         };
-        Ok((tally, Some(words[verdict::NORM])))
+        Ok((scale_state, Some(words[verdict::NORM])))
     }
 
-    pub fn on_host(&mut self) -> Result<&mut Tally, Error> {
+    pub fn on_host(&mut self) -> Result<&mut ScaleState, Error> {
         *self = Self::new(self.read()?.0);
         Ok(&mut self.host)
     }
 
-    /// Moves the tally to `device`, unless it is there.
+    /// Moves the scale state to `device`, unless it is there.
     pub fn move_to(&mut self, device: &Device, dynamic: bool) -> Result<(), Error> {
-        if (self.device.as_ref()).is_some_and(|tally| tally.verdict.device() == *device) {
+        if (self.device.as_ref()).is_some_and(|scale_state| scale_state.verdict.device() == *device)
+        {
             return Ok(());
         }
-        let tally = *self.on_host()?;
+        let scale_state = *self.on_host()?;
         let mut words = [0.0_f32; verdict::LEN];
-        words[verdict::STREAK] = tally.streak as f32;
-        self.device = Some(DeviceTally {
+        words[verdict::STREAK] = scale_state.streak as f32;
+        self.device = Some(DeviceScaleState {
             verdict: upload(TensorData::from(words), device),
-            scale: dynamic.then(|| Tensor::full([1], tally.scale, (device, DType::F32))),
+            scale: dynamic.then(|| Tensor::full([1], scale_state.scale, (device, DType::F32))),
         });
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{
     precision::Precision,
     rule::{Coefficients, Rule},
     scaling::{Policy, Scaler},
-    state::{Shelf, State, Storage},
+    state::{BucketView, State, Storage},
 };
 
 pub(crate) const FILLED: &str = "a place is empty only while its kernel runs";
@@ -41,7 +41,7 @@ pub(crate) struct Job<'a> {
 #[cfg_attr(not(feature = "cubecl"), expect(dead_code))]
 pub(crate) enum Scaling<'a> {
     Known(f64),
-    /// Every job has the CubeCL kernel, on the device that holds the scaler's tally. The device
+    /// Every job has the CubeCL kernel, on the device that holds the scaler's scale state. The device
     /// works out the factor, and whether to skip the step.
     OnDevice(Policy, &'a mut Scaler),
 }
@@ -84,9 +84,9 @@ impl Job<'_> {
         })
     }
 
-    pub fn shelf(&self) -> Option<&Shelf> {
+    pub fn view(&self) -> Option<&BucketView> {
         match &self.state.as_ref()?.storage {
-            Storage::Device(shelf) => Some(shelf),
+            Storage::Device(view) => Some(view),
             Storage::Host(_) => None,
         }
     }

@@ -7,11 +7,11 @@ use crate::{
     encoding::Variant,
     error::Error,
     kernel::Kernel,
-    state::{HostState, Rack, State, Storage, host_zeros},
+    state::{Bucket, HostState, State, Storage, host_zeros},
 };
 
-/// The most values in a rack of several parameters: well within any device's buffer limit.
-const SHARED_RACK: usize = 4 << 20;
+/// The most values in a bucket of several parameters: well within any device's buffer limit.
+const SHARED_BUCKET: usize = 4 << 20;
 
 /// `device_decides` tells that skipped steps will be counted on the device.
 pub(crate) fn place(
@@ -20,7 +20,7 @@ pub(crate) fn place(
     device_decides: bool,
 ) -> Result<(), Error> {
     let mut placed = Vec::new();
-    let mut racks: Vec<Vec<usize>> = Vec::new();
+    let mut buckets: Vec<Vec<usize>> = Vec::new();
     let mut filled = 0;
     for (index, job) in jobs.iter().enumerate() {
         if is_at_home(job, variant, device_decides) {
@@ -31,17 +31,17 @@ pub(crate) fn place(
             continue;
         }
         filled += job.len();
-        match racks.last_mut() {
-            Some(rack) if filled <= SHARED_RACK && can_share(&jobs[rack[0]], job) => {
-                rack.push(index)
+        match buckets.last_mut() {
+            Some(bucket) if filled <= SHARED_BUCKET && can_share(&jobs[bucket[0]], job) => {
+                bucket.push(index)
             }
             _ => {
-                racks.push(vec![index]);
+                buckets.push(vec![index]);
                 filled = job.len();
             }
         }
     }
-    for members in racks {
+    for members in buckets {
         let states = on_device(jobs, &members, variant, device_decides)?;
         placed.extend(members.into_iter().zip(states));
     }
@@ -62,13 +62,13 @@ fn stays_on_host(kernel: Kernel, variant: Variant) -> bool {
 
 fn is_at_home(job: &Job<'_>, variant: Variant, device_decides: bool) -> bool {
     let wants_host = stays_on_host(job.kernel, variant);
-    match job.shelf() {
+    match job.view() {
         None => wants_host && job.state.is_some(),
-        Some(shelf) => {
+        Some(view) => {
             !wants_host
-                && shelf.rack.device == job.device()
-                && shelf.rack.counts_skips == device_decides
-                && (shelf.rack.seats == 1 || job.kernel == Kernel::CubeCl)
+                && view.bucket.device == job.device()
+                && view.bucket.counts_skips == device_decides
+                && (view.bucket.segments == 1 || job.kernel == Kernel::CubeCl)
         }
     }
 }
@@ -121,7 +121,7 @@ fn on_device(
     if job.kernel == Kernel::CubeCl {
         super::cube::check_bindings(&device, &dtypes, device_decides).map_err(unfit)?;
     }
-    let shelves = Rack::stock(&contents, dtypes, device, device_decides).map_err(|cause| {
+    let views = Bucket::allocate(&contents, dtypes, device, device_decides).map_err(|cause| {
         let bytes = job.len() * job.precision.computed_in().size();
         unfit(format!(
             "its state needs buffers of {bytes} bytes, which {:?} cannot hold; split the \
@@ -129,9 +129,9 @@ fn on_device(
             job.device()
         ))
     })?;
-    let state = |(shelf, earlier): (_, &Option<HostState<'_>>)| State {
+    let state = |(view, earlier): (_, &Option<HostState<'_>>)| State {
         steps: earlier.as_ref().map_or(0, |state| state.updates),
-        storage: Storage::Device(shelf),
+        storage: Storage::Device(view),
     };
-    Ok(shelves.into_iter().zip(&earlier).map(state).collect())
+    Ok(views.into_iter().zip(&earlier).map(state).collect())
 }

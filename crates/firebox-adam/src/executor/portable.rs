@@ -13,7 +13,7 @@ use crate::{
     encoding::{Moments, Planes},
     kernel::Kernel,
     rule::Coefficients,
-    state::{RackTensors, cast, host_zeros, plane_bytes, upload},
+    state::{BucketTensors, cast, host_zeros, plane_bytes, upload},
     vectors::Vectors,
 };
 
@@ -23,11 +23,12 @@ pub(super) fn update(jobs: &mut [Job<'_>], grad_scale: f64) {
         let [param, grad] = [job.param.take(), job.grad.take()].map(|tensor| tensor.expect(FILLED));
         let shape = param.shape();
         let (param, grad) = (flat(param), flat(grad));
-        let param = match job.shelf() {
-            Some(shelf) => {
+        let param = match job.view() {
+            Some(view) => {
                 let grad = cast(grad, job.precision.computed_in());
-                let (param, planes) = advance(param, grad, shelf.rack.take().planes, &coefficients);
-                shelf.rack.put_back(RackTensors {
+                let (param, planes) =
+                    advance(param, grad, view.bucket.take().planes, &coefficients);
+                view.bucket.put_back(BucketTensors {
                     planes,
                     skips: None,
                 });

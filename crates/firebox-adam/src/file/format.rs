@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     encoding::{Moments, Planes},
-    scaling::Tally,
+    scaling::ScaleState,
 };
 
 /// Format 2 adds the average. A file without one is written as format 1, which older releases read.
@@ -48,11 +48,11 @@ pub(super) struct LossScale {
 
 impl LossScale {
     pub fn new(
-        Tally {
+        ScaleState {
             scale,
             streak,
             skipped,
-        }: Tally,
+        }: ScaleState,
     ) -> Self {
         let checksum = checksum(skipped, [&scale.to_le_bytes()[..], &streak.to_le_bytes()]);
         Self {
@@ -64,19 +64,19 @@ impl LossScale {
     }
 
     /// None if it is damaged.
-    pub fn tally(&self) -> Option<Tally> {
+    pub fn scale_state(&self) -> Option<ScaleState> {
         let Self {
             scale,
             streak,
             skipped,
             ..
         } = *self;
-        Some(Tally {
+        Some(ScaleState {
             scale,
             streak,
             skipped,
         })
-        .filter(|&tally| Self::new(tally).checksum == self.checksum)
+        .filter(|&scale_state| Self::new(scale_state).checksum == self.checksum)
     }
 }
 

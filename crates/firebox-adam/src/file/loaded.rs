@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt};
 use burn::module::ParamId;
 
 use super::pairing::Pair;
-use crate::{builder::AdamWBuilder, ledger::Ledger, scaling::Tally, state::State};
+use crate::{builder::AdamWBuilder, scaling::ScaleState, state::State, state_dict::StateDict};
 
 /// How closely a file must match the model.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,8 +67,8 @@ impl fmt::Display for OtherBetas {
 
 #[derive(Default)]
 pub(crate) struct Loaded {
-    pub ledger: Ledger,
-    pub tally: Option<Tally>,
+    pub state_dict: StateDict,
+    pub scale_state: Option<ScaleState>,
     pub report: LoadReport,
     pub(super) seen: HashSet<ParamId>,
 }
@@ -98,8 +98,8 @@ impl Loaded {
         } else if is_first_use {
             self.report.fresh.push(name);
         }
-        let index = (self.ledger).push(&parameter.path, parameter.signature.clone(), state);
-        let entry = &mut self.ledger.entries_mut()[index];
+        let index = (self.state_dict).push(&parameter.path, parameter.signature.clone(), state);
+        let entry = &mut self.state_dict.entries_mut()[index];
         entry.owner = pair.shares_path.then_some((parameter.id, rule));
         entry.loaded_betas = betas;
     }

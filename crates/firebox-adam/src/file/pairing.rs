@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::format::Manifest;
-use crate::ledger::{Listed, name};
+use crate::state_dict::{Listed, name};
 
 pub(super) struct Pair<'a> {
     /// The record's name, which the file may lack.

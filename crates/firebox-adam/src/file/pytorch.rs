@@ -21,9 +21,9 @@ use crate::{
     builder::AdamWBuilder,
     encoding::{Moments, Planes, Variant},
     error::Error,
-    ledger::Listed,
     precision::Precision,
     state::{State, read},
+    state_dict::Listed,
 };
 
 const EXPORT: &str = "write PyTorch's state as the documentation of `PyTorchMap` shows";

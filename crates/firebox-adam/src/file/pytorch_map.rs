@@ -8,7 +8,7 @@ use burn::{
 };
 
 use super::loaded::Fit;
-use crate::ledger::Listed;
+use crate::state_dict::Listed;
 
 /// How a model's parameters are found in the state of a PyTorch optimizer, for
 /// [`AdamW::import_pytorch`](crate::AdamW::import_pytorch).

@@ -20,10 +20,10 @@ use crate::{
     builder::AdamWBuilder,
     encoding::Variant,
     error::Error,
-    ledger::{Ledger, Listed, Signature},
     precision::Precision,
-    scaling::Tally,
+    scaling::ScaleState,
     state::{State, host_zeros, plane_bytes},
+    state_dict::{Listed, Signature, StateDict},
 };
 
 /// The limit of the safetensors format.
@@ -40,7 +40,7 @@ pub(crate) fn load(
     let mut source = Source::open(path)?;
     let manifest = source.manifest()?;
     let mut loaded = Loaded {
-        tally: source.tally()?,
+        scale_state: source.scale_state()?,
         ..Loaded::default()
     };
     let is_blank = manifest.is_empty() && source.header.tensors().is_empty();
@@ -66,7 +66,7 @@ pub(crate) fn load(
         loaded.push(pair, state, betas, settings);
     }
     if is_blank {
-        loaded.ledger = Ledger::default();
+        loaded.state_dict = StateDict::default();
     }
     let taken: HashSet<_> = loaded.report.loaded.iter().collect();
     loaded.report.unused = (manifest.into_iter())
@@ -146,13 +146,14 @@ impl<'a> Source<'a> {
             .map_err(|cause| malformed(self.path, format!("bad `{MANIFEST_KEY}`: {cause}")))
     }
 
-    fn tally(&self) -> Result<Option<Tally>, Error> {
+    fn scale_state(&self) -> Result<Option<ScaleState>, Error> {
         let notes = self.header.metadata().as_ref();
         let parse = |note: &String| {
-            let tally = serde_json::from_str(note)
+            let scale_state = serde_json::from_str(note)
                 .ok()
-                .and_then(|saved: LossScale| saved.tally());
-            tally.ok_or_else(|| malformed(self.path, format!("`{LOSS_SCALE_KEY}` is damaged")))
+                .and_then(|saved: LossScale| saved.scale_state());
+            scale_state
+                .ok_or_else(|| malformed(self.path, format!("`{LOSS_SCALE_KEY}` is damaged")))
         };
         notes
             .and_then(|notes| notes.get(LOSS_SCALE_KEY))

@@ -16,14 +16,14 @@ use super::format::{
 use crate::{
     encoding::Planes,
     error::Error,
-    ledger::{Entry, Ledger},
-    scaling::{Scaler, Tally},
+    scaling::{ScaleState, Scaler},
     state::State,
+    state_dict::{Entry, StateDict},
 };
 
 /// An optimizer's state at one moment, from [`AdamW::snapshot`](crate::AdamW::snapshot).
 pub struct StateSnapshot<'a> {
-    pub(crate) ledger: Cow<'a, Ledger>,
+    pub(crate) state_dict: Cow<'a, StateDict>,
     /// Present if the loss scale is dynamic.
     pub(crate) scaler: Option<Scaler>,
 }
@@ -34,7 +34,7 @@ impl StateSnapshot<'_> {
     #[must_use]
     pub fn into_owned(self) -> StateSnapshot<'static> {
         StateSnapshot {
-            ledger: Cow::Owned(self.ledger.into_owned()),
+            state_dict: Cow::Owned(self.state_dict.into_owned()),
             scaler: self.scaler,
         }
     }
@@ -62,8 +62,11 @@ impl StateSnapshot<'_> {
     }
 
     fn encode(&self) -> Result<Encoded<'_>, Error> {
-        let tally = self.scaler.as_ref().map(Scaler::read).transpose()?;
-        Encoded::new(&self.ledger, tally.map(|(tally, _)| tally))
+        let scale_state = self.scaler.as_ref().map(Scaler::read).transpose()?;
+        Encoded::new(
+            &self.state_dict,
+            scale_state.map(|(scale_state, _)| scale_state),
+        )
     }
 }
 
@@ -77,14 +80,14 @@ impl fmt::Debug for StateSnapshot<'_> {
 struct Encoded<'a> {
     manifest: Manifest,
     states: Vec<(&'a Entry, Cow<'a, Planes<TensorData>>)>,
-    tally: Option<Tally>,
+    scale_state: Option<ScaleState>,
 }
 
 impl<'a> Encoded<'a> {
-    fn new(ledger: &'a Ledger, tally: Option<Tally>) -> Result<Self, Error> {
+    fn new(state_dict: &'a StateDict, scale_state: Option<ScaleState>) -> Result<Self, Error> {
         let mut manifest = Manifest::new();
         let mut states = Vec::new();
-        for entry in ledger.entries() {
+        for entry in state_dict.entries() {
             let state = entry.state.as_ref().map(State::read).transpose()?;
             let steps = state.as_ref().map_or(0, |state| state.updates);
             let planes = state.filter(|_| steps > 0).map(|state| state.planes);
@@ -92,7 +95,7 @@ impl<'a> Encoded<'a> {
                 .iter()
                 .flat_map(|planes| Planes::as_ref(planes).present())
                 .map(TensorData::as_bytes);
-            let shares_path = ledger.at(&entry.path).len() > 1;
+            let shares_path = state_dict.at(&entry.path).len() > 1;
             let betas = entry.owner.map(|(_, rule)| (rule.beta1, rule.beta2));
             let record = Record {
                 shape: entry.signature.shape.to_vec(),
@@ -117,7 +120,7 @@ impl<'a> Encoded<'a> {
         Ok(Self {
             manifest,
             states,
-            tally,
+            scale_state,
         })
     }
 
@@ -139,7 +142,10 @@ impl<'a> Encoded<'a> {
         // Wide types first keeps every tensor aligned, for readers that map the file.
         tensors.sort_by_key(|(plane, _)| std::cmp::Reverse(plane.dtype.bitsize()));
         let has_average = (self.states.iter()).any(|(_, planes)| planes.average.is_some());
-        let header = header(notes(&self.manifest, has_average, self.tally)?, &tensors)?;
+        let header = header(
+            notes(&self.manifest, has_average, self.scale_state)?,
+            &tensors,
+        )?;
         out.write_all(&(header.len() as u64).to_le_bytes())?;
         out.write_all(&header)?;
         (tensors.iter()).try_for_each(|(_, bytes)| out.write_all(bytes))
@@ -149,7 +155,7 @@ impl<'a> Encoded<'a> {
 fn notes(
     manifest: &Manifest,
     has_average: bool,
-    tally: Option<Tally>,
+    scale_state: Option<ScaleState>,
 ) -> io::Result<HashMap<String, String>> {
     let mut notes = HashMap::from([
         (
@@ -158,10 +164,10 @@ fn notes(
         ),
         (MANIFEST_KEY.to_owned(), serde_json::to_string(manifest)?),
     ]);
-    if let Some(tally) = tally {
+    if let Some(scale_state) = scale_state {
         notes.insert(
             LOSS_SCALE_KEY.to_owned(),
-            serde_json::to_string(&LossScale::new(tally))?,
+            serde_json::to_string(&LossScale::new(scale_state))?,
         );
     }
     Ok(notes)

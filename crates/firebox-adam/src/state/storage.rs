@@ -2,12 +2,12 @@ use std::borrow::Cow;
 
 use burn::tensor::{DType, TensorData};
 
-use super::rack::Shelf;
+use super::bucket::BucketView;
 use crate::{encoding::Planes, error::Error};
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
-    /// The parameter's updates, and with them any steps that its shelf counts as skipped.
+    /// The parameter's updates, and with them any steps that its view counts as skipped.
     pub steps: u64,
     pub storage: Storage,
 }
@@ -16,7 +16,7 @@ pub(crate) struct State {
 #[derive(Clone, Debug)]
 pub(crate) enum Storage {
     Host(Box<Planes<TensorData>>),
-    Device(Shelf),
+    Device(BucketView),
 }
 
 /// A state in host memory.
@@ -36,7 +36,7 @@ impl State {
     pub fn updates(&self) -> Result<u64, Error> {
         match &self.storage {
             Storage::Host(_) => Ok(self.steps),
-            Storage::Device(shelf) => Ok(self.steps.saturating_sub(shelf.skips()?)),
+            Storage::Device(view) => Ok(self.steps.saturating_sub(view.skips()?)),
         }
     }
 
@@ -45,7 +45,7 @@ impl State {
             updates: self.updates()?,
             planes: match &self.storage {
                 Storage::Host(planes) => Cow::Borrowed(planes),
-                Storage::Device(shelf) => Cow::Owned(shelf.read()?),
+                Storage::Device(view) => Cow::Owned(view.read()?),
             },
         })
     }
@@ -53,7 +53,7 @@ impl State {
     pub fn dtypes(&self) -> Planes<DType> {
         match &self.storage {
             Storage::Host(planes) => Planes::as_ref(planes).map(TensorData::dtype),
-            Storage::Device(shelf) => shelf.rack.dtypes.clone(),
+            Storage::Device(view) => view.bucket.dtypes.clone(),
         }
     }
 
@@ -63,8 +63,8 @@ impl State {
                 .present()
                 .map(|plane| plane.as_bytes().len())
                 .sum(),
-            Storage::Device(shelf) => (self.dtypes().present())
-                .map(|dtype| shelf.len * dtype.size())
+            Storage::Device(view) => (self.dtypes().present())
+                .map(|dtype| view.len * dtype.size())
                 .sum(),
         }
     }

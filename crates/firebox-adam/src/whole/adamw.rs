@@ -14,11 +14,11 @@ use crate::{
     builder::AdamWBuilder,
     error::{Error, Refused},
     file::{self, Fit, LoadReport, Loaded, PyTorchMap, StateSnapshot},
-    ledger::{Ledger, Listed},
     report::StepReport,
     rule::positive,
     scaling::{DynamicLossScale, Scaler},
     state::cast,
+    state_dict::{Listed, StateDict},
 };
 
 /// Adam or AdamW for all the parameters of one model at once.
@@ -41,9 +41,9 @@ impl AdamWBuilder {
     pub fn build(self) -> Result<AdamW, Error> {
         self.validate()?;
         let stepper = Stepper {
-            scaler: Scaler::new(self.first_tally()),
+            scaler: Scaler::new(self.first_scale_state()),
             settings: self,
-            ledger: Ledger::default(),
+            state_dict: StateDict::default(),
             warnings: Warnings::default(),
             overwrite: false,
         };
@@ -78,7 +78,7 @@ impl AdamW {
         grads: impl GradientSource,
     ) -> Result<M, Refused<M>> {
         let (shell, mut slots, taken) =
-            module::take(model, grads, self.stepper.ledger.entries().len());
+            module::take(model, grads, self.stepper.state_dict.entries().len());
         let outcome = taken.and_then(|()| self.stepper.step(&lr.into(), &mut slots));
         let model = shell.fill(slots);
         match outcome {
@@ -121,7 +121,7 @@ impl AdamW {
     /// The device cannot be read. Or it has skipped steps since the last call, although
     /// [`skip_non_finite`](AdamWBuilder::skip_non_finite) is off: the host would have refused them.
     pub fn wait_for_step(&mut self) -> Result<Option<&StepReport>, Error> {
-        let (tally, norm) = self.stepper.scaler.read()?;
+        let (scale_state, norm) = self.stepper.scaler.read()?;
         if let Some(report) = self.last_step.as_mut().filter(|report| report.pending) {
             (report.pending, report.grad_norm) = (false, norm);
             if norm.is_some_and(|norm| !norm.is_finite()) {
@@ -129,7 +129,8 @@ impl AdamW {
                 report.kernels.clear();
             }
         }
-        let steps = tally.skipped - std::mem::replace(&mut self.skips_told, tally.skipped);
+        let steps =
+            scale_state.skipped - std::mem::replace(&mut self.skips_told, scale_state.skipped);
         if steps > 0 && !self.stepper.settings.policy.expects_skips() {
             return Err(Error::SkippedOnDevice { steps });
         }
@@ -172,7 +173,11 @@ impl AdamW {
     #[doc(hidden)]
     pub fn loss_scale_on(&self, device: &burn::tensor::Device) -> Option<Tensor<1>> {
         let (scaler, device) = (&self.stepper.scaler, device.clone().without_autodiff());
-        if let Some(scale) = scaler.device.as_ref().and_then(|tally| tally.scale.clone()) {
+        if let Some(scale) = scaler
+            .device
+            .as_ref()
+            .and_then(|scale_state| scale_state.scale.clone())
+        {
             return Some(if scale.device() == device {
                 scale
             } else {
@@ -219,7 +224,7 @@ impl AdamW {
     /// How many updates the parameter at `path` has had. This waits for a device that decides; if
     /// that cannot be read, the steps that it skipped count too.
     pub fn steps(&self, path: &str) -> u64 {
-        let state = (self.stepper.ledger.named(path)).and_then(|entry| entry.state.as_ref());
+        let state = (self.stepper.state_dict.named(path)).and_then(|entry| entry.state.as_ref());
         state.map_or(0, |state| state.updates().unwrap_or(state.steps))
     }
 
@@ -233,13 +238,13 @@ impl AdamW {
         if !self.stepper.settings.variant.average {
             return Err(Error::NoAverage);
         }
-        averaged(&self.stepper.ledger, model)
+        averaged(&self.stepper.state_dict, model)
     }
 
     /// The size of the buffers that hold the moments, the master weights and the average.
     pub fn state_bytes(&self) -> usize {
         self.stepper
-            .ledger
+            .state_dict
             .entries()
             .iter()
             .filter_map(|entry| entry.state.as_ref())
@@ -261,7 +266,7 @@ impl AdamW {
     pub fn snapshot(&self) -> StateSnapshot<'_> {
         let is_dynamic = self.stepper.settings.policy.dynamic.is_some();
         StateSnapshot {
-            ledger: Cow::Borrowed(&self.stepper.ledger),
+            state_dict: Cow::Borrowed(&self.stepper.state_dict),
             scaler: is_dynamic.then(|| self.stepper.scaler.clone()),
         }
     }
@@ -339,11 +344,12 @@ impl AdamW {
     fn adopt(&mut self, mut loaded: Loaded) -> LoadReport {
         let settings = &self.stepper.settings;
         loaded.report.other_loss_scale =
-            loaded.tally.is_some() != settings.policy.dynamic.is_some();
-        self.stepper.ledger = loaded.ledger;
+            loaded.scale_state.is_some() != settings.policy.dynamic.is_some();
+        self.stepper.state_dict = loaded.state_dict;
         if settings.policy.dynamic.is_some() {
-            let tally = loaded.tally.unwrap_or(settings.first_tally());
-            (self.stepper.scaler, self.skips_told) = (Scaler::new(tally), tally.skipped);
+            let scale_state = loaded.scale_state.unwrap_or(settings.first_scale_state());
+            (self.stepper.scaler, self.skips_told) =
+                (Scaler::new(scale_state), scale_state.skipped);
             self.last_step.take_if(|report| report.pending);
         }
         for other in &loaded.report.other_betas {

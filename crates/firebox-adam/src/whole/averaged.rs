@@ -11,22 +11,22 @@ use burn::{
 use super::module::listed;
 use crate::{
     error::Error,
-    ledger::{Entry, Ledger},
     state::{Storage, cast, upload},
+    state_dict::{Entry, StateDict},
 };
 
-pub(super) fn averaged<M: Module>(ledger: &Ledger, model: &M) -> Result<M, Error> {
+pub(super) fn averaged<M: Module>(state_dict: &StateDict, model: &M) -> Result<M, Error> {
     let model = model.valid();
     let mut entries = HashMap::new();
     for parameter in listed(&model) {
-        let index = (ledger.owned(&parameter.path, parameter.id, 0)).or_else(|| {
-            ledger
+        let index = (state_dict.owned(&parameter.path, parameter.id, 0)).or_else(|| {
+            state_dict
                 .at(&parameter.path)
                 .first()
                 .copied()
-                .filter(|_| ledger.at(&parameter.path).len() == 1)
+                .filter(|_| state_dict.at(&parameter.path).len() == 1)
         });
-        let Some(entry) = index.map(|index| &ledger.entries()[index]) else {
+        let Some(entry) = index.map(|index| &state_dict.entries()[index]) else {
             continue;
         };
         let Some(state) = &entry.state else { continue };
@@ -50,7 +50,7 @@ impl ModuleMapper for Averages<'_> {
             Storage::Host(planes) => {
                 (planes.average.clone()).map(|data| upload(data, &param.device()))
             }
-            Storage::Device(shelf) => shelf.plane(|planes| planes.average),
+            Storage::Device(view) => view.plane(|planes| planes.average),
         });
         let Some(average) = average else { return param };
         param.map(|weights| {

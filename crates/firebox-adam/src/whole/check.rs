@@ -14,9 +14,9 @@ use crate::{
     builder::AdamWBuilder,
     error::Error,
     kernel::Kernel,
-    ledger::{Entry, Ledger, Signature},
     precision::Precision,
     rule::non_negative,
+    state_dict::{Entry, Signature, StateDict},
 };
 
 /// An update that has passed every check. After planning, only these slots hold a gradient.
@@ -67,7 +67,7 @@ pub(super) fn link_tied(slots: &mut [Slot]) -> Result<(), Error> {
 
 pub(super) fn plan(
     settings: &AdamWBuilder,
-    ledger: &Ledger,
+    state_dict: &StateDict,
     rates: &ModuleLearningRate,
     slots: &mut [Slot],
     entries: &[Option<usize>],
@@ -92,7 +92,7 @@ pub(super) fn plan(
         let lr = rates.lr_from_param(slot.id, Some(&slot.path));
         non_negative("the learning rate", lr)?;
         if let Some(entry) = entries[index] {
-            check_state(slot, &signature, &ledger.entries()[entry])?;
+            check_state(slot, &signature, &state_dict.entries()[entry])?;
         }
         let kernel = choose_kernel(settings, slot, grad)?;
         plan.push(Planned {

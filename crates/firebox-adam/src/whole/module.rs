@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    ledger::{Listed, Signature},
+    state_dict::{Listed, Signature},
 };
 
 /// The dotted path of the field being visited, as Burn's groups and records spell it.

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::slot::Slot;
 use crate::{
     error::Error,
-    ledger::{Listed, Signature},
+    state_dict::{Listed, Signature},
 };
 
 /// Float tensors of any ranks, by name: the parameters or the gradients of

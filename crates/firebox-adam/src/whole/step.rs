@@ -14,16 +14,16 @@ use crate::{
     error::Error,
     executor::{self, Job, Pass, Scaling},
     kernel::Kernel,
-    ledger::Ledger,
     precision::Precision,
     report::StepReport,
     scaling::Scaler,
+    state_dict::StateDict,
 };
 
 /// All that a step reads and changes, but for the model.
 pub(super) struct Stepper {
     pub settings: AdamWBuilder,
-    pub ledger: Ledger,
+    pub state_dict: StateDict,
     pub scaler: Scaler,
     pub warnings: Warnings,
     pub overwrite: bool,
@@ -37,15 +37,16 @@ impl Stepper {
         slots: &mut [Slot],
     ) -> Result<StepReport, Error> {
         link_tied(slots)?;
-        let found = matching::find(&self.ledger, slots);
-        let plan = plan(&self.settings, &self.ledger, rates, slots, &found)?;
-        let (entries, any_new) = matching::enter(&mut self.ledger, &self.settings, slots, found);
+        let found = matching::find(&self.state_dict, slots);
+        let plan = plan(&self.settings, &self.state_dict, rates, slots, &found)?;
+        let (entries, any_new) =
+            matching::enter(&mut self.state_dict, &self.settings, slots, found);
         if any_new {
             self.warnings.check_groups(&self.settings, slots);
         }
 
         let (settings, policy) = (&self.settings, self.settings.policy);
-        let (mut jobs, later_uses) = jobs(settings, &mut self.ledger, slots, &plan, &entries);
+        let (mut jobs, later_uses) = jobs(settings, &mut self.state_dict, slots, &plan, &entries);
         let mut report = StepReport {
             skipped: false,
             grad_norm: None,
@@ -60,17 +61,17 @@ impl Stepper {
             self.scaler
                 .move_to(&jobs[0].device(), policy.dynamic.is_some())?;
         } else if policy.needs_norm() {
-            let tally = self.scaler.on_host()?;
-            let norm = executor::global_norm(&mut jobs, tally.scale.recip())?;
+            let scale_state = self.scaler.on_host()?;
+            let norm = executor::global_norm(&mut jobs, scale_state.scale.recip())?;
             if !norm.is_finite() && !policy.expects_skips() {
                 return Err(Error::NonFiniteNorm { norm });
             }
             (report.grad_norm, report.skipped) = (Some(norm), !norm.is_finite());
             if report.skipped {
-                tally.count(false, policy.dynamic);
+                scale_state.count(false, policy.dynamic);
                 return Ok(report);
             }
-            grad_scale = tally.scale.recip() * policy.clip_factor(norm);
+            grad_scale = scale_state.scale.recip() * policy.clip_factor(norm);
         }
         executor::place(&mut jobs, settings.variant, report.pending)?;
 
@@ -95,7 +96,7 @@ impl Stepper {
     }
 }
 
-/// A device keeps its tally in f32, and sees only its own gradients.
+/// A device keeps its scale state in f32, and sees only its own gradients.
 fn device_decides(settings: &AdamWBuilder, jobs: &[Job<'_>]) -> bool {
     let fits = |job: &Job<'_>| {
         job.kernel == Kernel::CubeCl
@@ -113,12 +114,12 @@ type LaterUse<'a> = (&'a mut Slot, usize);
 
 fn jobs<'a>(
     settings: &AdamWBuilder,
-    ledger: &'a mut Ledger,
+    state_dict: &'a mut StateDict,
     slots: &'a mut [Slot],
     plan: &[Planned],
     entries: &[usize],
 ) -> (Vec<Job<'a>>, Vec<LaterUse<'a>>) {
-    let mut free: Vec<_> = ledger.entries_mut().iter_mut().map(Some).collect();
+    let mut free: Vec<_> = state_dict.entries_mut().iter_mut().map(Some).collect();
     let (mut jobs, mut later_uses) = (Vec::with_capacity(plan.len()), Vec::new());
     for (slot, &entry) in slots.iter_mut().zip(entries) {
         if let Some(first) = slot.tied_to {

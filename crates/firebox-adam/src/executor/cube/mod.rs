@@ -24,13 +24,13 @@ use crate::{
     cube_queue::Queue,
     encoding::Planes,
     kernel::Kernel,
-    scaling::DeviceTally,
-    state::{Rack, RackTensors, Shelf},
+    scaling::DeviceScaleState,
+    state::{Bucket, BucketTensors, BucketView},
 };
 use batch::{batches, most_updated};
 use grid::{Grid, bindings};
 use norm::{Decision, Squares};
-use update::{Dispatch, Seat, Update};
+use update::{Dispatch, Segment, Update};
 
 /// Says why a device cannot bind the buffers of even one tensor.
 pub(super) fn check_bindings(
@@ -65,15 +65,16 @@ pub(super) fn squares(jobs: &mut [Job<'_>], scale: f64) -> Vec<Tensor<1>> {
 
 pub(super) fn update(jobs: &mut [Job<'_>], mut pass: Pass<'_>) {
     for (device, mut jobs) in grouped(jobs, Job::device) {
-        let (update, racks) = plan_update(&client(&device), &jobs, &pass);
+        let (update, buckets) = plan_update(&client(&device), &jobs, &pass);
         let mut inputs = Vec::with_capacity(2 * jobs.len() + 8);
         inputs.extend(jobs.iter_mut().map(|job| job.param.take().expect(FILLED)));
         inputs.extend(jobs.iter_mut().map(|job| job.grad.take().expect(FILLED)));
-        for RackTensors { planes, skips } in racks.iter().map(|rack| rack.take()) {
+        for BucketTensors { planes, skips } in buckets.iter().map(|bucket| bucket.take()) {
             inputs.extend(planes.present().chain(skips).map(Tensor::into_dispatch));
         }
         if let Scaling::OnDevice(_, scaler) = &mut pass.scaling {
-            let DeviceTally { verdict, scale } = scaler.device.take().expect("the tally was moved");
+            let DeviceScaleState { verdict, scale } =
+                scaler.device.take().expect("the scale state was moved");
             inputs.extend(
                 [verdict]
                     .into_iter()
@@ -88,14 +89,14 @@ pub(super) fn update(jobs: &mut [Job<'_>], mut pass: Pass<'_>) {
         for job in jobs {
             *job.param = Some(next().into_dispatch());
         }
-        for rack in racks {
-            rack.put_back(RackTensors {
-                planes: rack.dtypes.clone().map(|_| next()),
-                skips: rack.counts_skips.then(&mut next),
+        for bucket in buckets {
+            bucket.put_back(BucketTensors {
+                planes: bucket.dtypes.clone().map(|_| next()),
+                skips: bucket.counts_skips.then(&mut next),
             });
         }
         if let Scaling::OnDevice(policy, scaler) = &mut pass.scaling {
-            scaler.device = Some(DeviceTally {
+            scaler.device = Some(DeviceScaleState {
                 verdict: next(),
                 scale: policy.dynamic.map(|_| next()),
             });
@@ -113,7 +114,7 @@ fn plan_update(
     client: &Client,
     jobs: &[&mut Job<'_>],
     pass: &Pass<'_>,
-) -> (Update, Vec<Arc<Rack>>) {
+) -> (Update, Vec<Arc<Bucket>>) {
     let (grad_scale, decision) = match &pass.scaling {
         Scaling::Known(grad_scale) => (*grad_scale, None),
         Scaling::OnDevice(policy, scaler) => {
@@ -125,12 +126,12 @@ fn plan_update(
             (1.0, Some(decision))
         }
     };
-    let shelves: Vec<&Shelf> = (jobs.iter())
-        .map(|job| job.shelf().expect("a CubeCL job's state is on its device"))
+    let views: Vec<&BucketView> = (jobs.iter())
+        .map(|job| job.view().expect("a CubeCL job's state is on its device"))
         .collect();
-    let seat = |(job, shelf): (&&mut Job<'_>, &&Shelf)| Seat {
-        start: shelf.start,
-        seat: shelf.seat,
+    let position = |(job, view): (&&mut Job<'_>, &&BucketView)| Segment {
+        start: view.start,
+        position: view.position,
         // Only the device knows the step count that the noise follows.
         noise: match decision {
             Some(_) => job.noise_seed.unwrap_or(0) as u32,
@@ -138,11 +139,11 @@ fn plan_update(
         },
     };
 
-    let lens: Vec<_> = shelves.iter().map(|shelf| shelf.len).collect();
+    let lens: Vec<_> = views.iter().map(|view| view.len).collect();
     let shared = |member: usize| {
         let job = &jobs[member];
         (
-            Arc::as_ptr(&shelves[member].rack),
+            Arc::as_ptr(&views[member].bucket),
             job.precision,
             job.steps(),
             job.lr,
@@ -150,14 +151,14 @@ fn plan_update(
         )
     };
     let most = |member: usize| {
-        let planes = shelves[member].rack.dtypes.as_ref().present().count();
+        let planes = views[member].bucket.dtypes.as_ref().present().count();
         most_updated(bindings(client), planes, decision.is_some())
     };
-    let mut racks: Vec<Arc<Rack>> = Vec::new();
+    let mut buckets: Vec<Arc<Bucket>> = Vec::new();
     let mut dispatches = Vec::new();
     for batch in batches(&lens, shared, most) {
-        let (job, rack) = (&jobs[batch.members[0]], &shelves[batch.members[0]].rack);
-        let known = racks.iter().rposition(|known| Arc::ptr_eq(known, rack));
+        let (job, bucket) = (&jobs[batch.members[0]], &views[batch.members[0]].bucket);
+        let known = buckets.iter().rposition(|known| Arc::ptr_eq(known, bucket));
         dispatches.push(Dispatch {
             grid: Grid::new(
                 client,
@@ -167,23 +168,26 @@ fn plan_update(
                 usize::MAX,
             ),
             batch,
-            rack: known.unwrap_or(racks.len()),
+            bucket: known.unwrap_or(buckets.len()),
             precision: job.precision,
             coefficients: job.coefficients(grad_scale),
             steps: job.steps(),
             rate: job.lr * job.rule.lr_scale,
             average: job.rule.average,
         });
-        racks.extend(known.is_none().then(|| rack.clone()));
+        buckets.extend(known.is_none().then(|| bucket.clone()));
     }
     let update = Update {
-        seats: jobs.iter().zip(&shelves).map(seat).collect(),
-        racks: (racks.iter().map(|rack| rack.dtypes.as_ref().map(|_| ()))).collect(),
+        segments: jobs.iter().zip(&views).map(position).collect(),
+        buckets: (buckets
+            .iter()
+            .map(|bucket| bucket.dtypes.as_ref().map(|_| ())))
+        .collect(),
         dispatches,
         decision,
         overwrite: pass.overwrite,
     };
-    (update, racks)
+    (update, buckets)
 }
 
 /// The jobs that have the CubeCL kernel, by `key`.

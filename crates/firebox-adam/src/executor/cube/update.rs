@@ -12,7 +12,7 @@ use super::{
     batch::{Batch, LARGE},
     buffers::{buffer, empty_like, is_unobserved, unshared},
     grid::Grid,
-    kernels::update::{self as kernels, DecidedLaunch, MemberLaunch, RackLaunch, ScalarsLaunch},
+    kernels::update::{self as kernels, BucketLaunch, DecidedLaunch, MemberLaunch, ScalarsLaunch},
     norm::Decision,
 };
 use crate::{
@@ -22,20 +22,20 @@ use crate::{
     rule::{Average, Coefficients},
 };
 
-/// Where a parameter's state lies in its rack.
+/// Where a parameter's state lies in its bucket.
 #[derive(Clone, Debug)]
-pub(super) struct Seat {
+pub(super) struct Segment {
     pub start: usize,
-    pub seat: usize,
+    pub position: usize,
     pub noise: u32,
 }
 
-/// Parameters that share a rack and their coefficients.
+/// Parameters that share a bucket and their coefficients.
 #[derive(Clone, Debug)]
 pub(super) struct Dispatch {
     pub batch: Batch,
     pub grid: Grid,
-    pub rack: usize,
+    pub bucket: usize,
     pub precision: Precision,
     pub coefficients: Coefficients<f64>,
     /// What the device needs to work out the coefficients of another step count.
@@ -44,18 +44,18 @@ pub(super) struct Dispatch {
     pub average: Option<Average>,
 }
 
-/// Takes the parameters, their gradients, each rack's planes and skips, and a decision's verdict and
+/// Takes the parameters, their gradients, each bucket's planes and skips, and a decision's verdict and
 /// loss scale. Returns the same, new, without the gradients.
 #[derive(Clone, Debug)]
 pub(super) struct Update {
-    pub seats: Vec<Seat>,
-    pub racks: Vec<Planes<()>>,
+    pub segments: Vec<Segment>,
+    pub buckets: Vec<Planes<()>>,
     pub dispatches: Vec<Dispatch>,
     pub decision: Option<Decision>,
     pub overwrite: bool,
 }
 
-struct Rack {
+struct Bucket {
     planes: Planes<CubeTensor>,
     skips: Option<CubeTensor>,
 }
@@ -72,14 +72,14 @@ impl Launch for Update {
     const NAME: &'static str = "firebox_adam_update";
 
     fn outputs(&self, mut inputs: Vec<(Shape, DType)>) -> Vec<(Shape, DType)> {
-        inputs.drain(self.seats.len()..2 * self.seats.len());
+        inputs.drain(self.segments.len()..2 * self.segments.len());
         inputs
     }
 
     fn launch(&self, inputs: Vec<CubeTensor>) -> Vec<CubeTensor> {
         let mut inputs = inputs.into_iter().map(into_contiguous);
-        let mut params: Vec<_> = inputs.by_ref().take(self.seats.len()).collect();
-        let grads: Vec<_> = inputs.by_ref().take(self.seats.len()).collect();
+        let mut params: Vec<_> = inputs.by_ref().take(self.segments.len()).collect();
+        let grads: Vec<_> = inputs.by_ref().take(self.segments.len()).collect();
         // Before any launch of this step holds a binding.
         let targets: Vec<_> = (self.dispatches.iter())
             .map(|dispatch| self.target(&dispatch.batch, &params, &grads))
@@ -87,8 +87,8 @@ impl Launch for Update {
 
         let mut next = || unshared(inputs.next().expect("the inputs follow `Update`'s order"));
         let decides = self.decision.is_some();
-        let racks: Vec<_> = (self.racks.iter())
-            .map(|layout| Rack {
+        let buckets: Vec<_> = (self.buckets.iter())
+            .map(|layout| Bucket {
                 planes: layout.clone().map(|()| next()),
                 skips: decides.then(&mut next),
             })
@@ -110,20 +110,20 @@ impl Launch for Update {
                 grads: &grads,
                 outs: &outs,
                 target,
-                rack: &racks[dispatch.rack],
+                bucket: &buckets[dispatch.bucket],
                 verdict: verdict.as_ref(),
             };
-            dispatch.launch(&self.seats, &buffers);
+            dispatch.launch(&self.segments, &buffers);
             // The old weights are freed here, so the next dispatch's new ones take their place.
             for (&member, out) in members.iter().zip(outs) {
                 params[member] = out;
             }
         }
 
-        let racks = racks
+        let buckets = buckets
             .into_iter()
-            .flat_map(|rack| rack.planes.present().chain(rack.skips));
-        params.extend(racks.chain(verdict).chain(scale));
+            .flat_map(|bucket| bucket.planes.present().chain(bucket.skips));
+        params.extend(buckets.chain(verdict).chain(scale));
         params
     }
 }
@@ -150,12 +150,12 @@ struct Buffers<'a> {
     /// One for each member of the dispatch.
     outs: &'a [CubeTensor],
     target: Target,
-    rack: &'a Rack,
+    bucket: &'a Bucket,
     verdict: Option<&'a CubeTensor>,
 }
 
 impl Dispatch {
-    fn launch(&self, seats: &[Seat], buffers: &Buffers<'_>) {
+    fn launch(&self, segments: &[Segment], buffers: &Buffers<'_>) {
         let (batch, grid) = (&self.batch, &self.grid);
         let len = |member: usize| buffers.params[member].meta.num_elements();
         let out = |(slot, member)| match buffers.target {
@@ -164,40 +164,45 @@ impl Dispatch {
             Target::New => buffer(&buffers.outs[slot.min(buffers.outs.len() - 1)]),
         };
         let member = |member: usize| {
-            let Seat { start, seat, noise } = seats[member];
+            let Segment {
+                start,
+                position,
+                noise,
+            } = segments[member];
             MemberLaunch::new(
                 len(member) / grid.width,
                 start / grid.width,
-                seat as u32,
+                position as u32,
                 noise,
             )
         };
-        let last_start = batch.padded().map(|member| seats[member].start).max();
+        let last_start = batch.padded().map(|member| segments[member].start).max();
 
-        let planes = buffers.rack.planes.as_ref().map(buffer);
+        let planes = buffers.bucket.planes.as_ref().map(buffer);
         let (first, second, packed) = match planes.moments {
             Moments::Wide { first, second } => (Some(first), Some(second), None),
             Moments::PackedBf16(words) => (None, None, Some(words)),
         };
-        let decided = (buffers.verdict.zip(buffers.rack.skips.as_ref())).map(|(verdict, skips)| {
-            let (least_gain, head_start) =
-                (self.average).map_or((0.0, 0.0), Average::least_gain_and_head_start);
-            DecidedLaunch::new(
-                buffer(verdict),
-                buffer(skips),
-                self.steps.try_into().unwrap_or(u32::MAX),
-                self.rate as f32,
-                least_gain as f32,
-                head_start as f32,
-            )
-        });
+        let decided =
+            (buffers.verdict.zip(buffers.bucket.skips.as_ref())).map(|(verdict, skips)| {
+                let (least_gain, head_start) =
+                    (self.average).map_or((0.0, 0.0), Average::least_gain_and_head_start);
+                DecidedLaunch::new(
+                    buffer(verdict),
+                    buffer(skips),
+                    self.steps.try_into().unwrap_or(u32::MAX),
+                    self.rate as f32,
+                    least_gain as f32,
+                    head_start as f32,
+                )
+            });
         let wide = self.precision.computed_in();
         let c =
             (self.coefficients).map(|value| InputScalar::new(value, dtype_to_storage_type(wide)));
 
         // SAFETY: a member's weights, gradient and new weights hold `len` elements of the type that
         // the kernel reads them as, and so does each plane from `start` on. `width` divides both,
-        // no unit goes past `len`, and the rack has a count for each seat.
+        // no unit goes past `len`, and the bucket has a count for each member.
         unsafe {
             kernels::update::launch_unchecked(
                 &buffers.outs[0].client,
@@ -214,7 +219,7 @@ impl Dispatch {
                     .map(|member| buffer(&buffers.grads[member]))
                     .collect(),
                 batch.padded().enumerate().map(out).collect(),
-                RackLaunch::new(
+                BucketLaunch::new(
                     first.into(),
                     second.into(),
                     packed.into(),

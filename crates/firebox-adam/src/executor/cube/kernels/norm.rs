@@ -61,7 +61,7 @@ pub struct Dynamic {
     interval: f32,
 }
 
-/// Follows `Policy::clip_factor` and `Tally::count`, in one workgroup. A `max_norm` of 0 clips nothing.
+/// Follows `Policy::clip_factor` and `ScaleState::count`, in one workgroup. A `max_norm` of 0 clips nothing.
 #[cube(launch_unchecked)]
 pub fn decide(
     sums: &[f32],

@@ -41,15 +41,15 @@ pub struct Decided {
 #[derive(CubeLaunch, CubeType)]
 pub struct Member {
     vectors: usize,
-    /// Its first vector in the rack.
+    /// Its first vector in the bucket.
     start: usize,
-    seat: u32,
+    position: u32,
     noise: u32,
 }
 
 /// Has either `first` and `second`, or `packed`.
 #[derive(CubeLaunch, CubeType)]
-pub struct Rack<F: Float, N: Size> {
+pub struct Bucket<F: Float, N: Size> {
     first: ComptimeOption<Box<[Vector<F, N>]>>,
     second: ComptimeOption<Box<[Vector<F, N>]>>,
     packed: ComptimeOption<Box<[Vector<u32, N>]>>,
@@ -72,7 +72,7 @@ pub fn update<P: Float, F: Float, N: Size>(
     params: &Sequence<Box<[Vector<P, N>]>>,
     grads: &Sequence<Box<[Vector<P, N>]>>,
     outs: &mut Sequence<Box<[Vector<P, N>]>>,
-    rack: &mut Rack<F, N>,
+    bucket: &mut Bucket<F, N>,
     decided: &mut ComptimeOption<Decided>,
     members: &Sequence<Member>,
     span: usize,
@@ -80,12 +80,12 @@ pub fn update<P: Float, F: Float, N: Size>(
     #[comptime] has_l2: bool,
     #[define(P, F)] _types: [ElemType; 2],
 ) {
-    let mut seat = 0usize;
+    let mut position = 0usize;
     let mut noise_start = 0u32;
     #[unroll]
     for k in 0..members.len() {
         let is_mine = CUBE_POS_Y as usize == k;
-        seat = select(is_mine, members.index(k).seat as usize, seat);
+        position = select(is_mine, members.index(k).position as usize, position);
         noise_start = select(is_mine, members.index(k).noise, noise_start);
     }
 
@@ -100,7 +100,7 @@ pub fn update<P: Float, F: Float, N: Size>(
         // The count is read only in a step that is taken and written only in one that is skipped,
         // so no unit races another.
         if taken {
-            let count = decided.steps - u32::cast_from(decided.skips[seat]);
+            let count = decided.steps - u32::cast_from(decided.skips[position]);
             grad_scale = F::cast_from(decided.verdict[FACTOR]);
             correction2 = F::new(1.0_f32) / bias::<F>(c.gain2.get::<F>(), count).sqrt();
             step_size = F::cast_from(decided.rate) / bias::<F>(c.gain1.get::<F>(), count);
@@ -109,7 +109,7 @@ pub fn update<P: Float, F: Float, N: Size>(
             average_gain = F::cast_from(select(count == 1, 1.0f32, gain));
             noise_start = scramble(noise_start + count * NOISE_STRIDE);
         } else if CUBE_POS_X == 0 && UNIT_POS == 0 {
-            decided.skips[seat] += 1.0f32;
+            decided.skips[position] += 1.0f32;
         }
     }
     let step = Step::<F> {
@@ -132,7 +132,7 @@ pub fn update<P: Float, F: Float, N: Size>(
                     weight = advance::<P, F, N>(
                         weight,
                         grads.index(k)[i],
-                        rack,
+                        bucket,
                         member.start + i,
                         noise_start + u32::cast_from(i * N::value()),
                         c,
@@ -152,7 +152,7 @@ pub fn update<P: Float, F: Float, N: Size>(
 fn advance<P: Float, F: Float, N: Size>(
     stored: Vector<P, N>,
     grad: Vector<P, N>,
-    rack: &mut Rack<F, N>,
+    bucket: &mut Bucket<F, N>,
     at: usize,
     noise_at: u32,
     c: &Scalars,
@@ -162,7 +162,7 @@ fn advance<P: Float, F: Float, N: Size>(
     let zero = Vector::<F, N>::new(F::new(0.0_f32));
     let mut weight = Vector::<F, N>::cast_from(stored);
     #[comptime]
-    if let ComptimeOption::Some(master) = &rack.master {
+    if let ComptimeOption::Some(master) = &bucket.master {
         let wide = master[at];
         weight = select_many(Vector::<P, N>::cast_from(wide).equal(&stored), wide, weight);
     }
@@ -174,17 +174,17 @@ fn advance<P: Float, F: Float, N: Size>(
     let mut m = g * splat::<F, N>(&c.gain1);
     let mut v = g * splat::<F, N>(&c.gain2) * g;
     #[comptime]
-    if let ComptimeOption::Some(first) = &mut rack.first {
+    if let ComptimeOption::Some(first) = &mut bucket.first {
         m += first[at] * splat::<F, N>(&c.beta1);
         first[at] = m;
     }
     #[comptime]
-    if let ComptimeOption::Some(second) = &mut rack.second {
+    if let ComptimeOption::Some(second) = &mut bucket.second {
         v += second[at] * splat::<F, N>(&c.beta2);
         second[at] = v;
     }
     #[comptime]
-    if let ComptimeOption::Some(packed) = &mut rack.packed {
+    if let ComptimeOption::Some(packed) = &mut bucket.packed {
         let word = packed[at];
         m += from_bits::<F, N>(word << Vector::new(16u32)) * splat::<F, N>(&c.beta1);
         v += from_bits::<F, N>(word & Vector::new(0xffff_0000u32)) * splat::<F, N>(&c.beta2);
@@ -194,7 +194,7 @@ fn advance<P: Float, F: Float, N: Size>(
         packed[at] = (low >> Vector::new(16u32)) | (high & Vector::new(0xffff_0000u32));
     }
     #[comptime]
-    if let ComptimeOption::Some(max_second) = &mut rack.max_second {
+    if let ComptimeOption::Some(max_second) = &mut bucket.max_second {
         let largest = max_second[at];
         v = select_many(largest.greater_than(&v), largest, v);
         max_second[at] = v;
@@ -212,11 +212,11 @@ fn advance<P: Float, F: Float, N: Size>(
     weight = weight * keep - m * Vector::new(step.step_size) / divisor;
 
     #[comptime]
-    if let ComptimeOption::Some(master) = &mut rack.master {
+    if let ComptimeOption::Some(master) = &mut bucket.master {
         master[at] = weight;
     }
     #[comptime]
-    if let ComptimeOption::Some(average) = &mut rack.average {
+    if let ComptimeOption::Some(average) = &mut bucket.average {
         let old = average[at];
         average[at] = old + (weight - old) * Vector::new(step.average_gain);
     }

@@ -98,13 +98,13 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct StateDict {
     entries: Vec<Entry>,
     by_path: HashMap<String, Vec<usize>>,
 }
 
 /// On all cores, because a training loop waits while state in host memory is copied to fresh pages.
-impl Clone for Ledger {
+impl Clone for StateDict {
     fn clone(&self) -> Self {
         Self {
             entries: self.entries.par_iter().cloned().collect(),
@@ -113,7 +113,7 @@ impl Clone for Ledger {
     }
 }
 
-impl Ledger {
+impl StateDict {
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

@@ -8,38 +8,38 @@ use burn::tensor::{DType, Device, Tensor, TensorData};
 use super::data::{host_zeros, plane_bytes, read, upload};
 use crate::{encoding::Planes, error::Error};
 
-const STOCKED: &str = "a rack is empty only while its kernel is queued";
+const HELD: &str = "a bucket is empty only while its kernel is queued";
 
-/// Every shelf starts on a whole vector.
+/// Every view starts on a whole vector.
 const ALIGN: usize = 4;
 
 /// A plane of this size is half of what WebGPU promises that a buffer can hold.
 const LARGE_PLANE: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
-pub(crate) struct RackTensors {
+pub(crate) struct BucketTensors {
     pub planes: Planes<Tensor<1>>,
-    /// For each seat, how many of its steps the device has skipped. Present where the device decides.
+    /// For each member, how many of its steps the device has skipped. Present where the device decides.
     pub skips: Option<Tensor<1>>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Rack {
+pub(crate) struct Bucket {
     pub device: Device,
     pub dtypes: Planes<DType>,
     pub counts_skips: bool,
-    pub seats: usize,
-    tensors: Mutex<Option<RackTensors>>,
+    pub segments: usize,
+    tensors: Mutex<Option<BucketTensors>>,
 }
 
-impl Rack {
-    /// Makes one rack for parameters of these lengths, each with its planes or else with zeros.
-    pub fn stock(
+impl Bucket {
+    /// Makes one bucket for parameters of these lengths, each with its planes or else with zeros.
+    pub fn allocate(
         members: &[(usize, Option<&Planes<TensorData>>)],
         dtypes: Planes<DType>,
         device: Device,
         counts_skips: bool,
-    ) -> Result<Vec<Shelf>, Error> {
+    ) -> Result<Vec<BucketView>, Error> {
         let mut total: usize = 0;
         let mut next_start = |len| {
             let start = total.next_multiple_of(ALIGN);
@@ -74,69 +74,69 @@ impl Rack {
         }
 
         let skips = counts_skips.then(|| Tensor::zeros([members.len()], (&device, DType::F32)));
-        let rack = Arc::new(Self {
+        let bucket = Arc::new(Self {
             device,
             dtypes,
             counts_skips,
-            seats: members.len(),
-            tensors: Mutex::new(Some(RackTensors { planes, skips })),
+            segments: members.len(),
+            tensors: Mutex::new(Some(BucketTensors { planes, skips })),
         });
-        let shelf = |(seat, (&(len, _), start)): (usize, (&(usize, _), usize))| Shelf {
-            rack: rack.clone(),
-            seat,
+        let view = |(position, (&(len, _), start)): (usize, (&(usize, _), usize))| BucketView {
+            bucket: bucket.clone(),
+            position,
             start,
             len,
         };
-        Ok(members.iter().zip(starts).enumerate().map(shelf).collect())
+        Ok(members.iter().zip(starts).enumerate().map(view).collect())
     }
 
     /// A kernel may write to the tensors only while nothing else refers to them.
-    pub fn take(&self) -> RackTensors {
-        self.lock().take().expect(STOCKED)
+    pub fn take(&self) -> BucketTensors {
+        self.lock().take().expect(HELD)
     }
 
-    pub fn put_back(&self, tensors: RackTensors) {
+    pub fn put_back(&self, tensors: BucketTensors) {
         *self.lock() = Some(tensors);
     }
 
-    fn tensors(&self) -> RackTensors {
-        self.lock().clone().expect(STOCKED)
+    fn tensors(&self) -> BucketTensors {
+        self.lock().clone().expect(HELD)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<RackTensors>> {
+    fn lock(&self) -> MutexGuard<'_, Option<BucketTensors>> {
         self.tensors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// One parameter's part of a rack.
+/// One parameter's part of a bucket.
 #[derive(Debug)]
-pub(crate) struct Shelf {
-    pub rack: Arc<Rack>,
-    pub seat: usize,
+pub(crate) struct BucketView {
+    pub bucket: Arc<Bucket>,
+    pub position: usize,
     pub start: usize,
     pub len: usize,
 }
 
-impl Shelf {
+impl BucketView {
     /// A copy of this parameter's values in the plane that `pick` chooses.
     pub fn plane(
         &self,
         pick: impl FnOnce(Planes<Tensor<1>>) -> Option<Tensor<1>>,
     ) -> Option<Tensor<1>> {
         // A slice may be a view, and a read of that would be put off past the next step.
-        pick(self.rack.tensors().planes).map(|plane| self.part_of(plane) * 1.0)
+        pick(self.bucket.tensors().planes).map(|plane| self.part_of(plane) * 1.0)
     }
 
     pub fn read(&self) -> Result<Planes<TensorData>, Error> {
-        let planes = self.rack.tensors().planes;
+        let planes = self.bucket.tensors().planes;
         planes.try_map(|plane| read(self.part_of(plane)))
     }
 
     pub fn skips(&self) -> Result<u64, Error> {
-        let Some(skips) = self.rack.tensors().skips else {
+        let Some(skips) = self.bucket.tensors().skips else {
             return Ok(0);
         };
-        let skips = read(skips.slice(self.seat..self.seat + 1))?;
+        let skips = read(skips.slice(self.position..self.position + 1))?;
         Ok(skips.iter::<f64>().sum::<f64>() as u64)
     }
 
@@ -146,16 +146,16 @@ impl Shelf {
 }
 
 /// The clone keeps today's values: the next step finds the tensors shared, and copies them.
-impl Clone for Shelf {
+impl Clone for BucketView {
     fn clone(&self) -> Self {
-        let rack = Rack {
-            device: self.rack.device.clone(),
-            dtypes: self.rack.dtypes.clone(),
-            tensors: Mutex::new(Some(self.rack.tensors())),
-            ..*self.rack
+        let bucket = Bucket {
+            device: self.bucket.device.clone(),
+            dtypes: self.bucket.dtypes.clone(),
+            tensors: Mutex::new(Some(self.bucket.tensors())),
+            ..*self.bucket
         };
         Self {
-            rack: Arc::new(rack),
+            bucket: Arc::new(bucket),
             ..*self
         }
     }
