@@ -74,7 +74,8 @@ impl Run {
         let adam = AdamW::builder().decay(Decay::L2).build()?;
         let step = Step::new(model.collect(), adam, |model: &Model, batch| {
             (model.iter()).fold(batch, |sum, weights| sum + weights.val().slice(0..1))
-        });
+        })
+        .replay();
         Ok(Self { step, device })
     }
 

@@ -28,9 +28,14 @@ impl Default for AdamWBuilder {
             rule: Rule::PYTORCH,
             groups: Vec::new(),
             variant: Variant::default(),
-            policy: Policy::default(),
+            policy: Policy {
+                check_finite: true,
+                max_norm: None,
+                skip_non_finite: false,
+                dynamic: None,
+            },
             loss_scale: 1.0,
-            decide_on_device: false,
+            decide_on_device: true,
             seed: 0,
             kernel: None,
         }
@@ -80,7 +85,8 @@ impl AdamWBuilder {
         self
     }
 
-    /// Gives some parameters their own settings. A parameter takes the last group that matches it.
+    /// Gives some parameters their own settings. A parameter takes the last group that matches it,
+    /// and a step is refused if that leaves a group without any.
     pub fn group(mut self, group: Group) -> Self {
         self.groups.push(group);
         self
@@ -98,7 +104,15 @@ impl AdamWBuilder {
         self
     }
 
-    /// Passes over a step in which any gradient is infinite or NaN; [`last_step`](crate::AdamW::last_step) tells.
+    /// Reads the gradients once before the update, so that a step in which any is infinite or NaN
+    /// is an error and changes nothing. Default: on. Clipping and skipping need that read anyway.
+    pub fn check_finite(mut self, check: bool) -> Self {
+        self.policy.check_finite = check;
+        self
+    }
+
+    /// Passes over a step in which any gradient is infinite or NaN, without an error;
+    /// [`last_step`](crate::AdamW::last_step) tells.
     pub fn skip_non_finite(mut self, skip: bool) -> Self {
         self.policy.skip_non_finite = skip;
         self
@@ -120,9 +134,10 @@ impl AdamWBuilder {
 
     /// Leaves the norm, the clip factor, the decision to skip, the step counts and the loss scale
     /// on a CubeCL device, so that a step reads nothing back. A norm that is not finite then always
-    /// skips the step, and [`wait_for_step`](crate::AdamW::wait_for_step) tells.
+    /// skips the step, and [`wait_for_step`](crate::AdamW::wait_for_step) tells. Default: on.
     ///
-    /// The host still decides for a model with f64 parameters, or on several devices.
+    /// The host still decides for a model with f64 parameters or on several devices, and on a
+    /// device that cannot bind two more buffers.
     pub fn decide_on_device(mut self, on_device: bool) -> Self {
         self.decide_on_device = on_device;
         self
@@ -158,6 +173,10 @@ impl AdamWBuilder {
             streak: 0,
             skipped: 0,
         }
+    }
+
+    pub(crate) fn average_rule(&self) -> Option<Average> {
+        self.rule.average
     }
 
     pub(crate) fn group_of(&self, id: ParamId, path: &str) -> Option<usize> {

@@ -1,7 +1,7 @@
+//! Queues custom operations on Burn's CubeCL backend, for this crate and for `firebox-train`.
+//!
 //! Burn's `Cube` is the bare backend, or `Fusion` around it if any crate in the build asks for
 //! that. Both are served always, because a feature of this crate could not know which it is.
-//!
-//! firebox-train queues its replays here too. This is not part of the API.
 
 use std::{fmt::Debug, marker::PhantomData};
 
@@ -17,15 +17,19 @@ use burn_fusion::{
 
 /// One operation: its launches, with all that they need but their tensors.
 pub trait Launch: Clone + Debug + Send + Sync + 'static {
+    /// What fusion calls the operation.
     const NAME: &'static str;
 
     /// What `launch` will return for inputs of these shapes and dtypes.
     fn outputs(&self, inputs: Vec<(Shape, DType)>) -> Vec<(Shape, DType)>;
 
+    /// Runs it. With fusion, that is later and on another thread.
     fn launch(&self, inputs: Vec<CubeTensor>) -> Vec<CubeTensor>;
 }
 
+/// Burn's `Cube`, with fusion or without.
 pub trait Queue: Backend {
+    /// Runs `launch` once `inputs`, of which there is at least one, have been computed.
     fn submit(launch: impl Launch, inputs: Vec<FloatTensor<Self>>) -> Vec<FloatTensor<Self>>;
 
     /// The tensor's name in fusion's operations; none without fusion.

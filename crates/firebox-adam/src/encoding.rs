@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use burn::tensor::DType;
+use burn::tensor::{DType, TensorData};
+use half::bf16;
 
 use crate::precision::Precision;
 
@@ -14,6 +15,21 @@ pub(crate) enum Moments<T> {
     /// Both as bf16 in one 32-bit word, the first in its low half. The words travel as the bits of
     /// an f32, which every backend can hold; no float operation ever touches them.
     PackedBf16(T),
+}
+
+/// Pairs of moments as the words of [`Moments::PackedBf16`].
+pub(crate) fn pack(moments: impl Iterator<Item = (f64, f64)>) -> TensorData {
+    let bits = |value: f64| u32::from(bf16::from_f64(value).to_bits());
+    let word = |(first, second)| f32::from_bits(bits(first) | bits(second) << 16);
+    let words: Vec<_> = moments.map(word).collect();
+    let len = words.len();
+    TensorData::new(words, [len])
+}
+
+pub(crate) fn unpack(words: &TensorData) -> impl Iterator<Item = (f64, f64)> {
+    let value = |bytes| bf16::from_le_bytes(bytes).to_f64();
+    let words = words.as_bytes().as_chunks::<4>().0.iter();
+    words.map(move |&[a, b, c, d]| (value([a, b]), value([c, d])))
 }
 
 /// The buffers of one parameter's state, each with one value per weight.

@@ -56,15 +56,45 @@ pub enum Error {
         /// The parameter's device.
         device: String,
     },
-    /// The gradients cannot be clipped, because their norm is infinite or NaN.
-    #[error("the gradients' norm is {norm}; set `skip_non_finite` to pass over such steps")]
+    /// A group's settings apply to no parameter.
+    #[error(
+        "group {index} applies to no parameter: {members} matches none, or only those that a later group takes; the model's paths are like {paths:?}"
+    )]
+    UnusedGroup {
+        /// Its position among the builder's groups, from 0.
+        index: usize,
+        /// What it matches.
+        members: String,
+        /// Some of the model's paths, as groups must spell them.
+        paths: Vec<String>,
+    },
+    /// A step would have changed nothing.
+    #[error(
+        "no parameter has a gradient: all are frozen, or the loss was computed from another model or an older clone"
+    )]
+    NoGradients,
+    /// Gradients could not be combined with those of other processes.
+    #[error("cannot combine the gradients: {0}")]
+    Reduce(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A loss is infinite or NaN.
+    #[error(
+        "the loss is {loss}, so its batch was left out; look for bad data or too high a rate, or set `skip_non_finite` to pass over such batches"
+    )]
+    NonFiniteLoss {
+        /// The loss.
+        loss: f64,
+    },
+    /// A gradient is infinite or NaN.
+    #[error(
+        "the gradients' norm is {norm}, so the step was not taken; look for bad data or too high a rate, or set `skip_non_finite` to pass over such steps"
+    )]
     NonFiniteNorm {
         /// The norm.
         norm: f64,
     },
     /// The device has skipped steps that the host would have refused.
     #[error(
-        "{steps} steps were skipped on the device because their gradients' norm was not finite; set `skip_non_finite` if that is expected"
+        "{steps} steps were skipped on the device because their gradients' norm was not finite; look for bad data or too high a rate, or set `skip_non_finite` if that is expected"
     )]
     SkippedOnDevice {
         /// How many, since this was last told.

@@ -2,7 +2,6 @@
 
 mod builder;
 #[cfg(feature = "cubecl")]
-#[doc(hidden)]
 pub mod cube_queue;
 mod drop_in;
 mod encoding;
@@ -10,21 +9,24 @@ mod error;
 mod executor;
 mod file;
 mod kernel;
+pub mod params;
 mod precision;
 mod report;
 mod rule;
 mod scaling;
 mod state;
 mod state_dict;
+pub mod tensor_file;
 mod vectors;
 mod whole;
 
 pub use builder::{AdamWBuilder, Group};
 pub use drop_in::{FusedAdam, FusedConfig, FusedState};
 pub use error::{Error, Refused};
-pub use file::{LoadReport, OtherBetas, PyTorchMap, StateSnapshot};
+pub use file::{LoadReport, Matching, OtherBetas, PyTorchMap, StateSnapshot};
 pub use kernel::Kernel;
+pub use params::GradientSource;
 pub use report::{StepReport, Warning};
 pub use rule::{Average, Decay};
-pub use scaling::DynamicLossScale;
-pub use whole::{AdamW, GradientSource, NamedTensors};
+pub use scaling::{DynamicLossScale, NonFinite, scale_loss};
+pub use whole::{AdamW, NamedTensors};

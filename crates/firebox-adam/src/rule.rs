@@ -24,8 +24,8 @@ pub struct Average {
 }
 
 impl Average {
-    /// A parameter's first update starts its average, and each later one sets it to
-    /// `decay × average + (1 − decay) × weight`.
+    /// A parameter's first update starts its average. Each later step sets it to
+    /// `decay × average + (1 − decay) × weight`, also once the parameter is frozen.
     pub fn new(decay: f64) -> Self {
         Self {
             decay,
@@ -43,6 +43,15 @@ impl Average {
     /// The `step`-th update has the gain `max(least, head_start / (head_start + step))`.
     pub(crate) fn least_gain_and_head_start(self) -> (f64, f64) {
         (1.0 - self.decay, if self.warm_up { 9.0 } else { 0.0 })
+    }
+
+    /// The share of its distance from a weight that stands still, which the average keeps over the
+    /// `steps` that follow the first `earlier` ones.
+    pub(crate) fn kept_after(self, earlier: u64, steps: u64) -> f64 {
+        let gains = (1..=steps).map(|step| self.gain(earlier.saturating_add(step)));
+        let warming = gains.take_while(|&gain| gain > 1.0 - self.decay);
+        let (warm, kept) = warming.fold((0, 1.0), |(n, kept), gain| (n + 1, kept * (1.0 - gain)));
+        kept * self.decay.powf((steps - warm) as f64)
     }
 
     fn gain(self, step: u64) -> f64 {

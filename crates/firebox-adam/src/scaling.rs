@@ -5,11 +5,21 @@ use burn::tensor::{DType, Device, Tensor, TensorData};
 use crate::{
     error::Error,
     rule::require,
-    state::{read, upload},
+    state::{cast, read, upload},
 };
 
 /// PyTorch adds this to the norm before it divides by it.
 pub(crate) const CLIP_EPSILON: f64 = 1e-6;
+
+/// `loss` times a [loss scale](crate::AdamW::loss_scale_on), in at least f32.
+#[must_use]
+pub fn scale_loss(loss: Tensor<1>, scale: Option<Tensor<1>>) -> Tensor<1> {
+    match (scale, loss.dtype()) {
+        (None, _) => loss,
+        (Some(scale), DType::F64) => loss * cast(scale, DType::F64),
+        (Some(scale), _) => cast(loss, DType::F32) * scale,
+    }
+}
 
 /// A loss scale that follows the gradients, by the rule of PyTorch's `GradScaler`: it shrinks at
 /// each step whose gradients are not finite, which is skipped, and grows after a run of sound ones.
@@ -80,9 +90,21 @@ impl DynamicLossScale {
     }
 }
 
+/// What becomes of a step whose gradients are infinite or NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NonFinite {
+    /// It changes nothing, and is an error. This is the default.
+    Refused,
+    /// It changes nothing, as [`skip_non_finite`](crate::AdamWBuilder::skip_non_finite) or a dynamic loss scale asks.
+    Skipped,
+    /// It reaches the weights, because [`check_finite`](crate::AdamWBuilder::check_finite) is off.
+    Unchecked,
+}
+
 /// The settings that need the norm.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
+    pub check_finite: bool,
     pub max_norm: Option<f64>,
     pub skip_non_finite: bool,
     pub dynamic: Option<DynamicLossScale>,
@@ -90,7 +112,7 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn needs_norm(&self) -> bool {
-        self.max_norm.is_some() || self.expects_skips()
+        self.check_finite || self.max_norm.is_some() || self.expects_skips()
     }
 
     pub fn expects_skips(&self) -> bool {
@@ -138,7 +160,6 @@ pub(crate) mod verdict {
     #[cfg(feature = "cubecl")]
     pub const FACTOR: usize = 1;
     /// 1 if the last step was skipped, else 0.
-    #[cfg(feature = "cubecl")]
     pub const SKIP: usize = 2;
     /// Steps skipped since the scale state went to the device.
     pub const SKIPPED: usize = 3;

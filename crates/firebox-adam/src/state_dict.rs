@@ -1,59 +1,17 @@
 //! The parameters that an optimizer has seen, by path.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
-use burn::{
-    backend::{DispatchTensor, TensorMetadata},
-    module::ParamId,
-    tensor::{DType, Shape},
-};
+use burn::module::ParamId;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{error::Error, rule::Rule, state::State};
-
-/// What a parameter and its state must agree on.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Signature {
-    pub shape: Shape,
-    pub dtype: DType,
-}
-
-impl Signature {
-    pub fn of(tensor: &DispatchTensor) -> Self {
-        Self {
-            shape: tensor.shape(),
-            dtype: tensor.dtype(),
-        }
-    }
-}
-
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "shape {:?} of {}",
-            self.shape.as_slice(),
-            self.dtype.name()
-        )
-    }
-}
-
-/// A float parameter of a model that state is loaded for.
-pub(crate) struct Listed {
-    pub path: String,
-    pub id: ParamId,
-    pub signature: Signature,
-    pub value: DispatchTensor,
-}
-
-/// The name of the `nth` parameter with one path, from 0. Only a hand-written module has a second.
-pub(crate) fn name(path: &str, nth: usize) -> String {
-    match nth {
-        0 => path.to_owned(),
-        _ => format!("{path}#{}", nth + 1),
-    }
-}
+use crate::{
+    error::Error,
+    params::{Signature, name},
+    rule::Rule,
+    state::State,
+};
 
 #[derive(Clone)]
 pub(crate) struct Entry {
@@ -68,8 +26,10 @@ pub(crate) struct Entry {
     /// None before the first gradient. Such entries are saved too: then a parameter that a file
     /// lacks is known to be a mismatch.
     pub state: Option<State>,
-    /// The betas of the file that the state came from, for a save before the next step.
+    /// The betas that loaded moments fit, for a save before the next step.
     pub loaded_betas: Option<(f64, f64)>,
+    /// The steps without a gradient since its last update, which its average has yet to follow.
+    pub idle_steps: u64,
 }
 
 impl Entry {
@@ -156,6 +116,7 @@ impl StateDict {
             signature,
             state,
             loaded_betas: None,
+            idle_steps: 0,
         });
         sharers.push(index);
         index

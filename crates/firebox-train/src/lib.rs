@@ -2,8 +2,10 @@
 
 mod accumulator;
 mod checkpoint;
+#[cfg(feature = "cubecl")]
+mod cube;
 mod error;
-mod gradients;
+mod finite;
 mod mean;
 mod pass;
 mod recipe;
@@ -13,6 +15,9 @@ mod replay;
 #[path = "without_replay.rs"]
 mod replay;
 mod report;
+mod route;
+mod seeding;
+mod statistics;
 mod step;
 mod tensors;
 mod work;

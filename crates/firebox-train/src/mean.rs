@@ -1,60 +1,94 @@
 //! The running mean of the loss.
 
-use burn::tensor::{DType, Tensor};
-use firebox_adam::{Error, Kernel};
+use burn::tensor::{DType, Device, Tensor};
+use firebox_adam::Error;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
-pub(crate) struct Mean {
-    on_host: f64,
-    /// What would cost a wait to read at each step.
-    on_device: Option<Tensor<1>>,
+use crate::finite::{Loss, finite_mask, read};
+
+/// `T` is a tensor in a run, and a number in a checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mean<T = Tensor<1>> {
+    sum: f64,
     weight: f64,
+    /// What would cost a wait to read at each step: more of the sum, and the part of the weight
+    /// whose losses were left out.
+    on_device: Option<[T; 2]>,
+}
+
+impl<T> Default for Mean<T> {
+    fn default() -> Self {
+        Self {
+            sum: 0.0,
+            weight: 0.0,
+            on_device: None,
+        }
+    }
 }
 
 impl Mean {
-    pub fn add(&mut self, loss: Tensor<1>, weight: f64) -> Result<(), Error> {
-        if weight == 0.0 {
-            return Ok(());
-        }
-        self.weight += weight;
-        let device = loss.device();
-        if !matches!(
-            Kernel::for_device(&device),
-            Kernel::CubeCl | Kernel::Portable
-        ) {
-            self.on_host += read(loss)? * weight;
-            return Ok(());
-        }
-        let loss = if loss.dtype() == DType::F32 {
-            loss
-        } else {
-            loss.cast(DType::F32)
-        };
-        self.on_device = Some(match self.on_device.take() {
-            Some(sum) if sum.device() == device => sum + loss * weight,
-            Some(elsewhere) => {
-                self.on_host += read(elsewhere)?;
-                loss * weight
+    /// With `only_finite`, a loss that is not finite is left out, as its step is.
+    pub fn add(&mut self, loss: Loss, weight: f64, only_finite: bool) {
+        let loss = match loss {
+            _ if weight == 0.0 => return,
+            Loss::Read(loss) if only_finite && !loss.is_finite() => return,
+            Loss::Read(loss) => {
+                (self.sum, self.weight) = (self.sum + loss * weight, self.weight + weight);
+                return;
             }
-            None => loss * weight,
+            Loss::OnDevice(loss) => loss,
+        };
+        let device = loss.device();
+        let [sum, left_out] = match self.on_device.take() {
+            Some(sums) => sums.map(|sum| sum.to_device(&device)),
+            None => [0.0; 2].map(|zero| scalar(zero, &device)),
+        };
+        self.weight += weight;
+        self.on_device = Some(if only_finite {
+            let is_finite = finite_mask(loss.clone());
+            [
+                sum.clone()
+                    .mask_where(is_finite.clone(), sum + loss * weight),
+                (left_out.clone() + weight).mask_where(is_finite, left_out),
+            ]
+        } else {
+            [sum + loss * weight, left_out]
         });
-        Ok(())
     }
 
-    /// Reads the mean, and starts anew.
-    pub fn take(&mut self) -> Result<Option<f64>, Error> {
-        let Self {
-            on_host,
-            on_device,
-            weight,
-        } = std::mem::take(self);
-        let sum = on_host + on_device.map_or(Ok(0.0), read)?;
-        Ok((weight > 0.0).then(|| sum / weight))
+    /// Waits for the device.
+    pub fn read(&self) -> Result<Mean<f64>, Error> {
+        let read_both = |[sum, left_out]: [_; 2]| Ok::<_, Error>([read(sum)?, read(left_out)?]);
+        Ok(Mean {
+            sum: self.sum,
+            weight: self.weight,
+            on_device: self.on_device.clone().map(read_both).transpose()?,
+        })
     }
 }
 
-fn read(number: Tensor<1>) -> Result<f64, Error> {
-    number.try_into_scalar().map_err(|cause| Error::Device {
-        reason: cause.to_string(),
-    })
+impl Mean<f64> {
+    pub fn value(&self) -> Option<f64> {
+        let [sum, left_out] = self.on_device.unwrap_or_default();
+        let weight = self.weight - left_out;
+        // A device adds up what it leaves out in f32.
+        (weight > 1e-4 * left_out).then(|| (self.sum + sum) / weight)
+    }
+
+    pub fn is_finite(&self) -> bool {
+        let on_device = self.on_device.unwrap_or_default();
+        (on_device.iter().chain([&self.sum, &self.weight])).all(|value| value.is_finite())
+    }
+
+    pub fn upload(&self, device: &Device) -> Mean {
+        Mean {
+            sum: self.sum,
+            weight: self.weight,
+            on_device: (self.on_device).map(|sums| sums.map(|sum| scalar(sum, device))),
+        }
+    }
+}
+
+fn scalar(value: f64, device: &Device) -> Tensor<1> {
+    Tensor::full([1], value, (&device.clone().without_autodiff(), DType::F32))
 }

@@ -1,34 +1,46 @@
 //! One forward and backward pass: what a replay repeats.
 
-use burn::tensor::{Gradients, Tensor};
-use firebox_adam::{AdamW, Error};
+use burn::{backend::DispatchTensor, tensor::Tensor};
+use firebox_adam::{
+    Error,
+    params::{Key, without_autodiff},
+    scale_loss,
+};
 
-use crate::tensors::{Output, replace, without_autodiff};
+use crate::tensors::{Output, replace};
 
 pub(crate) type Closure<M, B, O> = dyn Fn(&M, B) -> O + Send;
 
 /// The batch, and the loss scale unless that is fixed at 1.
 pub(crate) type Inputs<B> = (B, Option<Tensor<1>>);
 
+pub(crate) enum Gradients {
+    Backward(burn::tensor::Gradients),
+    /// In the order of the table of parameters.
+    Listed(Vec<(Key, DispatchTensor)>),
+}
+
+/// What a pass leaves for the recipe.
+pub(crate) struct Pass {
+    /// Not scaled, and without autodiff.
+    pub loss: Tensor<1>,
+    pub grads: Gradients,
+    /// The model has not seen the batch, so its running statistics are as they were.
+    pub was_replayed: bool,
+}
+
 /// The output comes back without autodiff.
-pub(crate) fn pass<M, B, O: Output>(
+pub(crate) fn run<M, B, O: Output>(
     closure: &Closure<M, B, O>,
     model: &M,
     (batch, scale): Inputs<B>,
-) -> Result<(O, Gradients), Error> {
+) -> Result<(O, burn::tensor::Gradients), Error> {
     let output = closure(model, batch);
     let loss = output.loss();
     check_loss(&loss)?;
     // Before the backward pass, which then frees what only the further outputs needed.
     let (output, _) = replace(output, without_autodiff);
-    Ok((output, backward(loss, scale)))
-}
-
-pub(crate) fn backward(loss: Tensor<1>, scale: Option<Tensor<1>>) -> Gradients {
-    match scale {
-        Some(scale) => AdamW::scale_loss_by(loss, scale).backward(),
-        None => loss.backward(),
-    }
+    Ok((output, scale_loss(loss, scale).backward()))
 }
 
 pub(crate) fn check_loss(loss: &Tensor<1>) -> Result<(), Error> {

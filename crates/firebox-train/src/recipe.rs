@@ -1,21 +1,29 @@
-use std::collections::HashMap;
+use std::fmt;
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
-    module::Module,
-    tensor::{Device, Gradients, Tensor},
+    module::{Module, ParamId},
+    tensor::Tensor,
 };
-use firebox_adam::{AdamW, Error, Refused};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use firebox_adam::{
+    AdamW, Error, Refused,
+    params::{Parameters, Role, check_clones, separate_clones},
+    scale_loss,
+};
 
 use crate::{
     accumulator::Accumulator,
-    gradients::{self, GradientList},
-    pass::{backward, check_loss},
+    mean::Mean,
+    pass::{Gradients, Pass, check_loss},
+    seeding::{Draws, Seeder},
+    statistics::{Statistics, Verdict},
 };
 
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+type Reduce = dyn FnMut(&mut Parameters, f64) -> Result<(), BoxedError> + Send + Sync;
+
 /// All that lies between a loss and the next weights: the optimizer with its loss scale and its
-/// average, the gradients accumulated so far, and the seed of dropout.
+/// average, the gradients accumulated so far, the mean of the loss, and the seed of dropout.
 ///
 /// Give it to a [`Step`](crate::Step), or call it from a loop of your own:
 ///
@@ -23,11 +31,11 @@ use crate::{
 /// # use burn::{nn::Linear, prelude::*};
 /// # use firebox_adam::AdamW;
 /// # use firebox_train::{Average, DynamicLossScale, Error, Recipe};
-/// # fn train(mut model: Linear, batches: Vec<Tensor<2>>, device: &Device) -> Result<Linear, Error> {
+/// # fn train(mut model: Linear, batches: Vec<Tensor<2>>) -> Result<Linear, Error> {
 /// let adam = AdamW::builder().average(Average::new(0.999)).dynamic_loss_scale(DynamicLossScale::default());
-/// let mut recipe = Recipe::new(adam.build()?).accumulate(4).seed(7);
+/// let mut recipe = Recipe::new(adam.build()?).accumulate(4);
 /// for batch in batches {
-///     recipe.seed_device(device);
+///     recipe.start_batch(&mut model);
 ///     let samples = batch.dims()[0] as f64;
 ///     let loss = model.forward(batch).square().mean();
 ///     model = recipe.step(1e-3, model, loss, samples)?;
@@ -36,13 +44,52 @@ use crate::{
 /// Ok(recipe.optimizer().averaged(&model)?)
 /// # }
 /// ```
-#[derive(Debug)]
 pub struct Recipe {
     pub(crate) optimizer: AdamW,
     pub(crate) group: usize,
-    pub(crate) seed: Option<u64>,
     pub(crate) batches: u64,
     pub(crate) accumulator: Accumulator,
+    pub(crate) reduce: Option<Box<Reduce>>,
+    pub(crate) mean: Mean,
+    pub(crate) seeder: Seeder,
+    pub(crate) statistics: Statistics,
+    /// The [`Census`] of the model that `statistics` is of.
+    pub(crate) model: Option<Census>,
+    pub(crate) lineage: Lineage,
+}
+
+/// What tells a model from another, or from itself with other layers frozen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Census {
+    pub floats: usize,
+    trainable_ids: u64,
+}
+
+impl Census {
+    pub fn of(table: &Parameters) -> Self {
+        let trainable = table.iter().filter(|row| row.role() == Role::Trainable);
+        Self {
+            floats: table.iter().filter(|row| row.is_float()).count(),
+            trainable_ids: trainable.fold(0, |sum, row| row.id().val().wrapping_add(sum)),
+        }
+    }
+}
+
+/// What tells a folder of checkpoints whose they are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lineage {
+    /// Random, and new at each resume.
+    pub run: u64,
+    /// The run that wrote the checkpoint that this one was restored from.
+    pub parent: Option<u64>,
+}
+
+impl Lineage {
+    pub fn new(parent: Option<u64>) -> Self {
+        // Burn draws its ids from the system's entropy, whatever a device was seeded with.
+        let run = ParamId::new().val();
+        Self { run, parent }
+    }
 }
 
 impl From<AdamW> for Recipe {
@@ -57,9 +104,14 @@ impl Recipe {
         Self {
             optimizer,
             group: 1,
-            seed: None,
             batches: 0,
             accumulator: Accumulator::default(),
+            reduce: None,
+            mean: Mean::default(),
+            seeder: Seeder::default(),
+            statistics: Statistics::default(),
+            model: None,
+            lineage: Lineage::new(None),
         }
     }
 
@@ -71,20 +123,40 @@ impl Recipe {
         self
     }
 
-    /// Makes each batch's random draws, such as dropout's, a function of `seed` and the batch's
-    /// number, so that a resumed run repeats them. Burn has one generator for each backend in a
-    /// process, which other threads must leave alone meanwhile.
+    /// Each batch's random draws, such as dropout's, are a function of a seed and the batch's number,
+    /// so that a resumed run repeats them. This sets the seed, which is otherwise drawn from the
+    /// device's generator. It has no say in the initial weights.
     #[must_use]
     pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = Some(seed);
+        self.seeder.seed = Some(seed);
         self
     }
 
-    /// Seeds the device for the next batch, if there is a [`seed`](Self::seed). Call it before the forward pass.
-    pub fn seed_device(&self, device: &Device) {
-        if let Some(seed) = self.seed {
-            device.seed(xxh3_64_with_seed(&self.batches.to_le_bytes(), seed));
+    /// Calls `reduce` once for each update, to combine the gradients with those of other processes.
+    ///
+    /// It gets the table with the group's mean gradients, not yet unscaled, checked or clipped, and
+    /// the group's weight. It is called for a weight of 0 too, and at every
+    /// [`finish_group`](Self::finish_group). A loss that is not finite reaches it as well, so that all
+    /// processes pass over the same steps.
+    #[must_use]
+    pub fn reduce(
+        mut self,
+        reduce: impl FnMut(&mut Parameters, f64) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) -> Self {
+        self.reduce = Some(Box::new(reduce));
+        self
+    }
+
+    /// Seeds the device for the next forward pass. The first call also draws the weights of `model`,
+    /// and [parts it from its clones](separate_clones).
+    ///
+    /// Without it, a resumed loop draws the same from its second batch on, as long as it draws
+    /// nothing between saving and the next forward pass.
+    pub fn start_batch<M: Module>(&mut self, model: &mut M) {
+        if self.model.is_none() {
+            *model = self.adopt(model.clone());
         }
+        self.seeder.seed(Draws::ForwardPass, self.batches);
     }
 
     /// Scales `loss`, runs the backward pass, and steps the optimizer if that completes a group.
@@ -93,9 +165,9 @@ impl Recipe {
     ///
     /// # Errors
     ///
-    /// The weight is negative or not finite, the loss is not one number or is without autodiff, or
-    /// the optimizer refuses the step. The error holds the unchanged model. A refused group stays
-    /// accumulated, unless its gradients are not finite.
+    /// The weight is negative or not finite; the loss is not one finite number or is without
+    /// autodiff; or the optimizer refuses the step. The error holds the model as it was before the
+    /// forward pass. A refused group stays accumulated, unless its gradients are not finite.
     pub fn step<M: Module>(
         &mut self,
         lr: impl Into<ModuleLearningRate>,
@@ -103,11 +175,21 @@ impl Recipe {
         loss: Tensor<1>,
         weight: f64,
     ) -> Result<M, Refused<M>> {
-        if let Err(error) = check_weight(weight).and_then(|()| check_loss(&loss)) {
-            return Err(Refused::new(error, model));
+        let device = loss.device();
+        let checked = (self.meet(&model))
+            .and_then(|()| check_weight(weight))
+            .and_then(|()| check_loss(&loss))
+            .and_then(|()| self.seeder.add_device(device.clone()));
+        if let Err(error) = checked {
+            return Err(Refused::new(error, self.reject(model)));
         }
-        let scale = self.optimizer.loss_scale_on(&loss.device());
-        self.apply(lr.into(), model, backward(loss, scale), weight)
+        let scale = self.optimizer.loss_scale_on(&device);
+        let pass = Pass {
+            loss: loss.clone().without_autodiff(),
+            grads: Gradients::Backward(scale_loss(loss, scale).backward()),
+            was_replayed: false,
+        };
+        self.take_batch(lr.into(), model, pass, weight, false)
     }
 
     /// Steps with the batches of an unfinished group, if there are any, as at an epoch's end.
@@ -120,19 +202,23 @@ impl Recipe {
         lr: impl Into<ModuleLearningRate>,
         model: M,
     ) -> Result<M, Refused<M>> {
-        let outcome = if self.accumulator.weight > 0.0 {
-            self.optimizer.step(lr, model, self.accumulator.mean())
-        } else {
-            Ok(model)
-        };
-        let cause = outcome.as_ref().err().map(Refused::error);
-        if matches!(cause, None | Some(Error::NonFiniteNorm { .. })) {
-            self.accumulator = Accumulator::default();
-        }
-        outcome
+        self.finish(lr.into(), model, false)
     }
 
-    /// How many batches have been taken.
+    /// The weighted mean of the losses since the last call, without those that were not finite.
+    /// Keeping it costs no wait; this call waits.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`AdamW::check_skips`]. The mean is then kept for the next call.
+    pub fn mean_loss(&mut self) -> Result<Option<f64>, Error> {
+        self.optimizer.check_skips()?;
+        let mean = self.mean.read()?.value();
+        self.mean = Mean::default();
+        Ok(mean)
+    }
+
+    /// How many batches have been taken, with those that were skipped or not finite.
     pub fn batches(&self) -> u64 {
         self.batches
     }
@@ -147,48 +233,65 @@ impl Recipe {
         &self.optimizer
     }
 
-    /// The optimizer, to load its state or to wait for its report.
+    /// The optimizer, to load its state, change its loss scale or wait for its report. In an
+    /// unfinished group this waits for a device that keeps the loss scale.
     pub fn optimizer_mut(&mut self) -> &mut AdamW {
+        if self.accumulator.batches > 0 && self.accumulator.loss_scale.is_none() {
+            // A device that cannot be read fails the next step too.
+            self.accumulator.loss_scale = self.optimizer.loss_scale().ok();
+        }
         &mut self.optimizer
     }
 
-    pub(crate) fn apply<M: Module>(
-        &mut self,
-        lr: ModuleLearningRate,
-        model: M,
-        grads: Gradients,
-        weight: f64,
-    ) -> Result<M, Refused<M>> {
-        if self.steps_at_once(weight) {
-            self.batches += 1;
-            return self.optimizer.step(lr, model, grads);
-        }
-        let grads = gradients::list(&model, grads);
-        self.apply_list(lr, model, grads, weight)
+    /// Takes on a model before its forward pass.
+    pub(crate) fn adopt<M: Module>(&mut self, model: M) -> M {
+        let model = separate_clones(model);
+        let table = Parameters::of(&model);
+        self.accumulator.carry_over(&table);
+        self.note_model(&model, &table, &table);
+        model
     }
 
-    pub(crate) fn apply_list<M: Module>(
-        &mut self,
-        lr: ModuleLearningRate,
-        model: M,
-        grads: GradientList,
-        weight: f64,
-    ) -> Result<M, Refused<M>> {
-        self.batches += 1;
-        if self.steps_at_once(weight) {
-            return self
-                .optimizer
-                .step(lr, model, HashMap::<_, _>::from_iter(grads));
+    /// Takes on a model that is first seen after its forward pass.
+    fn meet(&mut self, model: &impl Module) -> Result<(), Error> {
+        if self.model.is_none() {
+            // The forward pass has not published its statistics yet.
+            let before = Parameters::list(model);
+            check_clones(model)?;
+            self.note_model(model, &Parameters::of(model), &before);
         }
-        self.accumulator.add(grads, weight);
-        if self.accumulator.batches < self.group {
-            return Ok(model);
-        }
-        self.finish_group(lr, model)
+        Ok(())
     }
 
-    fn steps_at_once(&self, weight: f64) -> bool {
-        self.group == 1 && self.accumulator.batches == 0 && weight > 0.0
+    pub(crate) fn note_model(
+        &mut self,
+        model: &impl Module,
+        table: &Parameters,
+        before: &Parameters,
+    ) {
+        self.statistics = Statistics::new(table, before);
+        self.model = Some(Census::of(table));
+        for device in model.devices() {
+            // A device that cannot be read fails the next step too.
+            let _ = self.seeder.add_device(device);
+        }
+    }
+
+    /// The model as it was before a forward pass that is not trained on.
+    pub(crate) fn reject<M: Module>(&mut self, model: M) -> M {
+        self.statistics.settle(model, || Verdict::Known(false))
+    }
+}
+
+impl fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recipe")
+            .field("optimizer", &self.optimizer)
+            .field("group", &self.group)
+            .field("seed", &self.seeder.seed)
+            .field("batches", &self.batches)
+            .field("accumulator", &self.accumulator)
+            .finish_non_exhaustive()
     }
 }
 

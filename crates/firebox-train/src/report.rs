@@ -27,6 +27,8 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
+    /// [`Step::replay`](crate::Step::replay) was not called.
+    NotAsked,
     /// Its shape is new. The fourth batch of a shape is recorded.
     WarmUp,
     /// Its recording was compared with what the closure does now, and still holds.
@@ -52,10 +54,7 @@ pub enum Reason {
     /// The closure runs a custom or distributed operation, whose arguments cannot be seen.
     Opaque,
     /// The closure did something else for the same shapes.
-    Changed {
-        /// How many replays, since each recording was last checked, may have missed the change.
-        replays: u64,
-    },
+    Changed,
     /// The device could not record the pass.
     Capture {
         /// Its message.
@@ -75,6 +74,7 @@ impl fmt::Display for Mode {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::NotAsked => "`replay` was not asked for",
             Self::WarmUp => "the batch's shape is new",
             Self::Audit => "the recording was due for an audit",
             Self::Limit => "`max_recordings` allows no recording for this shape; pad batches to fewer shapes",
@@ -89,15 +89,8 @@ impl fmt::Display for Reason {
             Self::ReadsBack => "the closure reads a tensor back; return the tensor instead",
             Self::KeepsTensor => "the closure keeps a tensor, as batch norm does, or reads one back",
             Self::Opaque => "the closure runs a custom or distributed operation",
-            Self::Changed { replays: 0 } => {
+            Self::Changed => {
                 "the closure does not do the same for each batch of a shape; pass what changes in the batch"
-            }
-            Self::Changed { replays } => {
-                return write!(
-                    f,
-                    "the closure has changed since it was recorded, and up to {replays} batches were \
-                     replayed without that change; pass what changes in the batch"
-                );
             }
             Self::Capture { cause } => return write!(f, "the device could not record the pass: {cause}"),
         })

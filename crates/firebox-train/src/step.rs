@@ -5,15 +5,15 @@ use burn::{
     module::Module,
     tensor::{Device, Tensor},
 };
-use firebox_adam::{AdamW, Refused, StepReport};
+use firebox_adam::{AdamW, Refused, StepReport, params::with_own_statistics};
 
 use crate::{
     error::Error,
-    mean::Mean,
-    pass::{Closure, pass},
+    pass::{Closure, Pass},
     recipe::{Recipe, check_weight},
     replay::Replayer,
     report::{Mode, Reason, Report},
+    seeding::Draws,
     tensors::{Output, Tensors, count_samples},
     work::Work,
 };
@@ -22,39 +22,37 @@ const HELD: &str = "the model is away only while the optimizer has it";
 
 /// A model, its optimizer and a closure from a batch to the loss.
 ///
-/// On a CubeCL device the forward and backward pass of each recurring shape is recorded, and then
-/// replayed without a call of the closure. The closure must therefore do nothing but compute its
-/// output from the model and the batch. Where it is seen to do more, the step runs eagerly and
-/// [`report`](Self::report) says why. The optimizer is never recorded, so rates may change freely.
+/// It calls the closure for every batch, unless you ask for [`replay`](Self::replay).
 pub struct Step<M, B, O = Tensor<1>> {
-    pub(crate) model: Option<M>,
+    model: Option<M>,
     pub(crate) recipe: Recipe,
     closure: Box<Closure<M, B, O>>,
     replayer: Replayer<O>,
+    may_replay: bool,
     device: Option<Device>,
-    mean: Mean,
     report: Report,
 }
 
 impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
-    /// `recipe` is an [`AdamW`] or a [`Recipe`]. The optimizer is set to
-    /// [decide on the device](firebox_adam::AdamWBuilder::decide_on_device), so a step never waits.
+    /// `recipe` is an [`AdamW`] or a [`Recipe`]. The weights of `model` are drawn now, if Burn has
+    /// put that off, and it is [parted from its clones](firebox_adam::params::separate_clones).
     pub fn new(
         model: M,
         recipe: impl Into<Recipe>,
         closure: impl Fn(&M, B) -> O + Send + 'static,
     ) -> Self {
         let mut recipe = recipe.into();
-        recipe.optimizer.set_decide_on_device(true);
+        let model = recipe.adopt(model);
+        recipe.seeder.seed(Draws::BeforeBatch, recipe.batches);
         Self {
             replayer: Replayer::new(&model),
             device: model.devices().into_iter().next(),
             model: Some(model),
             recipe,
             closure: Box::new(closure),
-            mean: Mean::default(),
+            may_replay: false,
             report: Report {
-                mode: Mode::Eager(Reason::WarmUp),
+                mode: Mode::Eager(Reason::NotAsked),
                 replayed: 0,
                 eager: 0,
                 recordings: 0,
@@ -62,7 +60,22 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         }
     }
 
-    /// The most shapes that get a recording, each of which holds the memory of one pass. Further
+    /// States that the closure depends on the model and the batch alone, and does nothing but compute
+    /// its output. On a CubeCL device the forward and backward pass of each recurring shape is then
+    /// recorded, and replayed without a call of the closure. The optimizer is never recorded, so
+    /// rates may change freely.
+    ///
+    /// A closure that cannot be recorded runs eagerly, and [`report`](Self::report) says why. One
+    /// that reads a value which you change, such as a coefficient behind a `Mutex`, **trains
+    /// another model**: a replay goes on with the old value until an audit finds it, if one does.
+    #[must_use]
+    pub fn replay(mut self) -> Self {
+        self.may_replay = true;
+        self.report.mode = Mode::Eager(Reason::WarmUp);
+        self
+    }
+
+    /// With [`replay`](Self::replay), the most shapes that get a recording, each of which holds the memory of one pass. Further
     /// ones run eagerly, and with 0 all do. Default: 8.
     #[must_use]
     pub fn max_recordings(mut self, recordings: usize) -> Self {
@@ -70,8 +83,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         self
     }
 
-    /// After this many replays of a recording, its next batch runs eagerly and is compared with
-    /// it. A host value that the closure uses, and that changes, is missed until then. Default: 64.
+    /// With [`replay`](Self::replay), the mean number of replays of a recording after which a batch
+    /// runs eagerly and is compared with it. The gaps are irregular. Default: 64.
     #[must_use]
     pub fn audit_after(mut self, replays: u64) -> Self {
         self.replayer.set_audit_after(replays);
@@ -83,7 +96,9 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     ///
     /// # Errors
     ///
-    /// Those of [`Recipe::step`]. The model is as it was.
+    /// Those of [`Recipe::step`], and [`Error::ClosureChanged`]. The model is as it was. On a GPU,
+    /// gradients that are not finite change nothing either, but their error comes from the next call
+    /// that waits, such as [`mean_loss`](Self::mean_loss).
     pub fn run(&mut self, lr: impl Into<ModuleLearningRate>, batch: B) -> Result<O, Error> {
         let (batch, samples) = count_samples(batch);
         self.run_weighted(lr, batch, samples as f64)
@@ -103,31 +118,38 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         check_weight(weight)?;
         let device = self.device.as_ref();
         let scale = device.and_then(|device| self.recipe.optimizer.loss_scale_on(device));
-        let (mode, output) = match self.replayer.obstacle(&self.recipe.optimizer) {
-            Some(reason) => {
-                if let Some(device) = device {
-                    self.recipe.seed_device(device);
-                }
-                let model = self.model.as_ref().expect(HELD);
-                let (output, grads) = pass(&*self.closure, model, (batch, scale))?;
-                self.update(|recipe, model| recipe.apply(lr.into(), model, grads, weight))?;
-                (Mode::Eager(reason), output)
-            }
-            None => {
-                let (mode, output, grads) = self.replayer.pass(Work {
-                    closure: &*self.closure,
-                    model: self.model.as_mut().expect(HELD),
-                    inputs: (batch, scale),
-                    recipe: &self.recipe,
-                })?;
-                self.update(|recipe, model| recipe.apply_list(lr.into(), model, grads, weight))?;
-                (mode, output)
-            }
+        let obstacle = match self.may_replay {
+            true => self.replayer.obstacle(&self.recipe.optimizer),
+            false => Some(Reason::NotAsked),
         };
-        self.report.replayed += u64::from(mode == Mode::Replayed);
-        self.report.eager += u64::from(mode != Mode::Replayed);
-        (self.report.mode, self.report.recordings) = (mode, self.replayer.recordings());
-        self.mean.add(output.loss(), weight)?;
+        let work = Work {
+            closure: &*self.closure,
+            model: self.model.as_mut().expect(HELD),
+            inputs: (batch, scale),
+            recipe: &mut self.recipe,
+        };
+        let ran = match obstacle {
+            Some(reason) => {
+                (work.run()).map(|(output, grads)| (Mode::Eager(reason), output, grads))
+            }
+            None => self.replayer.pass(work),
+        };
+        self.report.recordings = self.replayer.recordings();
+        let (mode, output, grads) = ran.inspect_err(|_| {
+            self.model = self.model.take().map(|model| self.recipe.reject(model));
+        })?;
+
+        let pass = Pass {
+            loss: output.loss(),
+            grads,
+            was_replayed: mode == Mode::Replayed,
+        };
+        self.report.replayed += u64::from(pass.was_replayed);
+        self.report.eager += u64::from(!pass.was_replayed);
+        self.report.mode = mode;
+        self.update(|recipe, model, is_pinned| {
+            recipe.take_batch(lr.into(), model, pass, weight, is_pinned)
+        })?;
         Ok(output)
     }
 
@@ -137,7 +159,13 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     ///
     /// The optimizer refuses the step.
     pub fn finish_group(&mut self, lr: impl Into<ModuleLearningRate>) -> Result<(), Error> {
-        self.update(|recipe, model| recipe.finish_group(lr, model))
+        Ok(self.update(|recipe, model, is_pinned| recipe.finish(lr.into(), model, is_pinned))?)
+    }
+
+    /// Seeds the device for the tensors that you draw for the next batch, so that a resumed run draws
+    /// the same. Only a GPU needs the call, where it would slow every step if it were made unasked.
+    pub fn seed_device(&mut self) {
+        (self.recipe.seeder).seed(Draws::BeforeBatch, self.recipe.batches);
     }
 
     /// How the last batch ran, and why.
@@ -145,14 +173,14 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         &self.report
     }
 
-    /// The weighted mean of the losses since the last call. Keeping it costs no wait; this call waits.
+    /// The weighted mean of the losses since the last call, without those that were not finite.
+    /// Keeping it costs no wait; this call waits.
     ///
     /// # Errors
     ///
     /// Those of [`last_update`](Self::last_update). The mean is then kept for the next call.
     pub fn mean_loss(&mut self) -> Result<Option<f64>, Error> {
-        self.last_update()?;
-        Ok(self.mean.take()?)
+        Ok(self.recipe.mean_loss()?)
     }
 
     /// What the optimizer's last step did: its norm, whether it was skipped, any warnings. This waits.
@@ -164,12 +192,20 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         Ok(self.recipe.optimizer.wait_for_step()?)
     }
 
-    /// A clone of the model as it is now, to evaluate, keep or save. While there are recordings,
-    /// its trainable weights are copied on the device, because a replay needs their buffers for itself.
+    /// A clone of the model as it is now, to evaluate, keep or save. Later steps leave it alone, and
+    /// its running statistics are its own. It is in training mode: `valid()` switches dropout off.
     ///
-    /// Like any clone in Burn, it shares running statistics, such as batch norm's, with the model
-    /// that goes on training. To keep those of this moment, keep `step.model().valid()`.
+    /// While there are recordings, its trainable weights are copied on the device, because a replay
+    /// needs their buffers for itself.
     pub fn model(&self) -> M {
+        match self.recipe.statistics.is_empty() {
+            true => self.weights(),
+            false => with_own_statistics(&self.weights()),
+        }
+    }
+
+    /// Like [`model`](Self::model), but it shares the running statistics.
+    pub(crate) fn weights(&self) -> M {
         self.replayer.snapshot(self.model.as_ref().expect(HELD))
     }
 
@@ -179,13 +215,13 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     ///
     /// Those of [`AdamW::averaged`].
     pub fn averaged_model(&self) -> Result<M, Error> {
-        Ok(self.recipe.optimizer.averaged(&self.model())?)
+        Ok(self.recipe.optimizer.averaged(&self.weights())?)
     }
 
     /// Goes on with another model: a loaded one, or one with other layers frozen. It is recorded anew.
-    /// An unfinished group of batches is dropped with the old model, with a warning.
+    /// Like the optimizer's moments, an unfinished group stays with the parameters that are still trained.
     pub fn set_model(&mut self, model: M) {
-        self.recipe.accumulator.discard();
+        let model = self.recipe.adopt(model);
         self.replace_model(model);
     }
 
@@ -196,7 +232,7 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         self.report.recordings = 0;
     }
 
-    /// Drops the recordings. Call it after changing a host value that the closure uses.
+    /// Drops the recordings. Call it when you change a host value that a replayed closure uses.
     pub fn forget_recordings(&mut self) {
         let model = self.model.take().expect(HELD);
         self.replace_model(model);
@@ -214,41 +250,50 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
 
     /// The optimizer, to load its state or change its loss scale.
     pub fn optimizer_mut(&mut self) -> &mut AdamW {
-        &mut self.recipe.optimizer
+        self.recipe.optimizer_mut()
     }
 
-    /// The trained model. Batches of an unfinished group are not in it.
-    pub fn into_model(self) -> M {
-        let (model, mut recipe) = self.into_parts();
-        if let Err(error) = recipe.optimizer.wait_for_step() {
-            log::warn!("{error}");
+    /// The trained model, after the step of an unfinished group at the rate of its last batch. This waits.
+    ///
+    /// # Errors
+    ///
+    /// The optimizer refuses that step, or a GPU has skipped steps that no error has told of. The
+    /// error holds the model, which those steps have not changed.
+    pub fn into_model(mut self) -> Result<M, Refused<M>> {
+        let finished = match (
+            self.recipe.accumulated(),
+            self.recipe.accumulator.rate.clone(),
+        ) {
+            (0, _) => Ok(()),
+            (_, Some(lr)) => self.update(|recipe, model, pin| recipe.finish(lr, model, pin)),
+            (_, None) => Err(firebox_adam::Error::Setting {
+                name: "the rate of the unfinished group, which its checkpoint lacks,",
+                expected: "given to `finish_group`",
+                found: f64::NAN,
+            }),
+        };
+        let (model, recipe) = self.into_parts();
+        match finished.and_then(|()| recipe.optimizer.check_skips()) {
+            Ok(()) => Ok(model),
+            Err(error) => Err(Refused::new(error, model)),
         }
-        if recipe.accumulated() > 0 {
-            log::warn!(
-                "the last {} batches were accumulated but never stepped; call `finish_group`",
-                recipe.accumulated()
-            );
-        }
-        model
     }
 
-    /// The trained model, and the recipe to go on with.
+    /// The model, and the recipe to go on with, which holds an unfinished group.
     pub fn into_parts(self) -> (M, Recipe) {
         (self.model.expect(HELD), self.recipe)
     }
 
+    /// `step` is told whether the weights must stay in their buffers.
     fn update(
         &mut self,
-        step: impl FnOnce(&mut Recipe, M) -> Result<M, Refused<M>>,
-    ) -> Result<(), Error> {
-        self.recipe
-            .optimizer
-            .overwrite_weights(self.replayer.owns_weights());
-        let outcome = step(&mut self.recipe, self.model.take().expect(HELD));
-        self.recipe.optimizer.overwrite_weights(false);
+        step: impl FnOnce(&mut Recipe, M, bool) -> Result<M, Refused<M>>,
+    ) -> Result<(), firebox_adam::Error> {
+        let model = self.model.take().expect(HELD);
+        let outcome = step(&mut self.recipe, model, self.replayer.owns_weights());
         let (model, outcome) = match outcome.map_err(Refused::into_parts) {
             Ok(model) => (model, Ok(())),
-            Err((error, model)) => (model, Err(error.into())),
+            Err((error, model)) => (model, Err(error)),
         };
         self.model = Some(model);
         outcome

@@ -1,7 +1,7 @@
 //! Batches and outputs, as lists of tensors.
 
 use burn::{
-    backend::{AutodiffBackend, Dispatch, DispatchAutodiffContext, DispatchTensor, TensorMetadata},
+    backend::{DispatchTensor, TensorMetadata},
     tensor::{Bool, Int, Tensor},
 };
 
@@ -42,14 +42,6 @@ pub(crate) fn count_samples<T: Tensors>(batch: T) -> (T, usize) {
         tensor
     });
     (batch, samples.unwrap_or(1))
-}
-
-pub(crate) fn without_autodiff(mut tensor: DispatchTensor) -> DispatchTensor {
-    if tensor.autodiff != DispatchAutodiffContext::Disabled && tensor.dtype().is_float() {
-        return Dispatch::inner(tensor);
-    }
-    tensor.autodiff = DispatchAutodiffContext::Disabled;
-    tensor
 }
 
 /// Implements [`Tensors`] for a struct. Name every field.

@@ -2,10 +2,11 @@
 
 use std::marker::PhantomData;
 
-use firebox_adam::{AdamW, Error};
+use firebox_adam::AdamW;
 
 use crate::{
-    gradients::GradientList,
+    error::Error,
+    pass::Gradients,
     report::{Mode, Reason},
     work::Work,
 };
@@ -27,7 +28,7 @@ impl<O> Replayer<O> {
         Some(Reason::Device)
     }
 
-    pub fn pass<M, B>(&mut self, _: Work<'_, M, B, O>) -> Result<(Mode, O, GradientList), Error> {
+    pub fn pass<M, B>(&mut self, _: Work<'_, M, B, O>) -> Result<(Mode, O, Gradients), Error> {
         unreachable!("there is always an obstacle")
     }
 

@@ -53,11 +53,11 @@ impl Size {
     }
 
     pub fn limit(self, key: &str, limits: &mut Limits) {
-        // Up to seven subjects are alive at once, with about four f32 for each weight.
+        // Up to eight subjects are alive at once, with about four f32 for each weight.
         limits
             .count(key, self.tensors, 1..=10_000)
             .count(key, self.elements, 1..=1 << 28)
-            .memory(key, &[self.tensors, self.elements, 7 * 16]);
+            .memory(key, &[self.tensors, self.elements, 8 * 16]);
     }
 }
 

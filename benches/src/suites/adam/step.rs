@@ -121,6 +121,7 @@ impl AdamStep {
         let device = cx.device();
         let mut contenders: Vec<Box<dyn Contender>> = vec![
             Trainee::firebox(size, device)?,
+            Trainee::firebox_unchecked(size, device)?,
             Trainee::firebox_bf16(size, device)?,
             Trainee::burn(size, device),
             Trainee::sgd(size, device),

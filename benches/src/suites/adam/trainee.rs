@@ -17,6 +17,7 @@ use crate::suite::Case;
 
 pub const FIREBOX: &str = "firebox";
 pub const FIREBOX_BF16: &str = "firebox-bf16";
+const FIREBOX_UNCHECKED: &str = "firebox-unchecked";
 pub const BURN: &str = "burn";
 pub const SGD: &str = "burn-sgd";
 
@@ -158,6 +159,21 @@ impl Trainee {
             FIREBOX_BF16,
             Optimizer::firebox(WEIGHT_DECAY, true)?,
             expected,
+            size,
+            device,
+        ))
+    }
+
+    /// Ours without the check that gradients are finite, which no peer makes.
+    pub fn firebox_unchecked(size: Size, device: &Device) -> Result<Box<Self>> {
+        let adam = AdamW::builder()
+            .weight_decay(WEIGHT_DECAY)
+            .check_finite(false);
+        let optimizer = Optimizer::Firebox(Box::new(adam.build()?));
+        Ok(Self::new(
+            FIREBOX_UNCHECKED,
+            optimizer,
+            ORDINARY,
             size,
             device,
         ))

@@ -9,8 +9,9 @@ use burn::{
 use super::record::FusedState;
 use crate::{
     encoding::Variant,
-    executor::{self, FILLED, Job, Pass, Scaling},
+    executor::{self, Job, Pass, Scaling},
     kernel::Kernel,
+    params::FILLED,
     precision::Precision,
     report::Warning,
     rule::Rule,

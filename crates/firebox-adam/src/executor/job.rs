@@ -1,7 +1,7 @@
 //! One parameter's update, as both the whole-model step and the drop-in hand it to an executor.
 
 use burn::{
-    backend::{DispatchTensor, TensorMetadata},
+    backend::TensorMetadata,
     tensor::{Device, TensorData},
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -9,18 +9,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::{
     encoding::Planes,
     kernel::Kernel,
+    params::{FILLED, Place},
     precision::Precision,
     rule::{Coefficients, Rule},
     scaling::{Policy, Scaler},
     state::{BucketView, State, Storage},
 };
 
-pub(crate) const FILLED: &str = "a place is empty only while its kernel runs";
 const PLACED: &str = "the state was placed where its kernel wants it";
-
-/// Where the caller keeps a tensor. A tensor's handle has hundreds of bytes, so the CPU kernels leave
-/// it there, and only the others take it out.
-pub(crate) type Place<'a> = &'a mut Option<DispatchTensor>;
 
 /// The tensors are not empty, and agree in shape, dtype and device. The kernel runs on that device.
 pub(crate) struct Job<'a> {
@@ -74,6 +70,10 @@ impl Job<'_> {
 
     pub fn coefficients(&self, grad_scale: f64) -> Coefficients<f64> {
         self.rule.coefficients(self.lr, self.steps(), grad_scale)
+    }
+
+    pub fn has_coefficients_of(&self, other: &Self) -> bool {
+        (self.steps(), self.lr, self.rule) == (other.steps(), other.lr, other.rule)
     }
 
     /// Where this update starts in the sequence that stochastic rounding draws from. It depends on

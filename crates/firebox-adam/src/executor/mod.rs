@@ -11,9 +11,19 @@ mod norm;
 mod placement;
 mod portable;
 
-pub(crate) use job::{FILLED, Job, Pass, Place, Scaling};
+use crate::encoding::Variant;
+pub(crate) use job::{Job, Pass, Scaling};
 pub(crate) use norm::global_norm;
 pub(crate) use placement::place;
+
+/// Whether one device can take the norm of these gradients and decide the step by itself.
+#[cfg_attr(not(feature = "cubecl"), expect(unused_variables))]
+pub(crate) fn can_decide(jobs: &[Job<'_>], variant: Variant) -> bool {
+    #[cfg(feature = "cubecl")]
+    return cube::can_decide(jobs, variant);
+    #[cfg(not(feature = "cubecl"))]
+    false
+}
 
 /// Leaves each job's new weights in its `param`, and frees its gradient. The tensors must be
 /// without autodiff by now.

@@ -2,12 +2,8 @@
 
 use burn::tensor::Tensor;
 
-use super::{
-    cpu, host,
-    job::{FILLED, Job},
-    portable,
-};
-use crate::{error::Error, kernel::Kernel, state::read};
+use super::{cpu, host, job::Job, portable};
+use crate::{error::Error, kernel::Kernel, params::FILLED, state::read};
 
 /// The norm of the gradients times `scale`. It is finite only if every gradient is.
 pub(crate) fn global_norm(jobs: &mut [Job<'_>], scale: f64) -> Result<f64, Error> {

@@ -7,13 +7,14 @@ use burn::{
 
 use super::{
     cpu::{self, Task, Weights},
-    job::{FILLED, Job, host_planes},
+    job::{Job, host_planes},
 };
 use crate::{
     encoding::{Moments, Planes},
     kernel::Kernel,
+    params::FILLED,
     rule::Coefficients,
-    state::{BucketTensors, cast, host_zeros, plane_bytes, upload},
+    state::{BucketTensors, cast, flat, host_zeros, plane_bytes, upload},
     vectors::Vectors,
 };
 
@@ -125,9 +126,4 @@ fn advance(
 /// The sum of the squares of `grad × scale`, as a tensor of one element.
 pub(crate) fn squares(grad: DispatchTensor, scale: f64, wide: DType) -> Tensor<1> {
     (cast(flat(grad), wide) * scale).square().sum()
-}
-
-fn flat(tensor: DispatchTensor) -> Tensor<1> {
-    let len = tensor.shape().num_elements();
-    Tensor::from_dispatch(Dispatch::float_reshape(tensor, [len].into()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use burn::tensor::DType;
+use burn::tensor::{DType, TensorData};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
@@ -12,8 +12,9 @@ use crate::{
     scaling::ScaleState,
 };
 
-/// Format 2 adds the average. A file without one is written as format 1, which older releases read.
-pub(super) const NEWEST_FORMAT: u32 = 2;
+/// Format 2 adds the average, and format 3 the steps that it has yet to follow. A file is written in
+/// the oldest format that holds it, so that older releases read it if they can.
+pub(super) const NEWEST_FORMAT: u32 = 3;
 pub(super) const FORMAT_KEY: &str = "firebox_adam.format";
 pub(super) const MANIFEST_KEY: &str = "firebox_adam.parameters";
 pub(super) const LOSS_SCALE_KEY: &str = "firebox_adam.loss_scale";
@@ -27,6 +28,9 @@ pub(super) struct Record {
     pub dtype: String,
     /// With 0, the parameter has no tensors in the file.
     pub steps: u64,
+    /// The steps without a gradient since the last update, which the average has yet to follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_steps: Option<u64>,
     /// In hexadecimal, because many JSON readers lose the low bits of a 64-bit number.
     pub checksum: String,
     /// Tells apart parameters that share a path.
@@ -89,13 +93,14 @@ pub(super) struct Stored {
     pub held_as: DType,
 }
 
+pub(super) const AVERAGE: &str = "average";
 pub(super) const PLANE_NAMES: [&str; 6] = [
     "exp_avg",
     "exp_avg_sq",
     "max_exp_avg_sq",
     "master",
     "moments",
-    "average",
+    AVERAGE,
 ];
 
 pub(super) fn stored(parameter: &str, shape: &[usize], dtypes: Planes<DType>) -> Planes<Stored> {
@@ -132,7 +137,18 @@ pub(super) fn tensor_name(parameter: &str, plane: &str) -> String {
     format!("{parameter}:{plane}")
 }
 
-pub(super) fn checksum<'a>(steps: u64, planes: impl IntoIterator<Item = &'a [u8]>) -> String {
+pub(super) fn state_checksum(
+    steps: u64,
+    planes: Option<&Planes<TensorData>>,
+    idle_steps: Option<u64>,
+) -> String {
+    let planes = planes.into_iter().flat_map(|all| all.as_ref().present());
+    let idle_steps = idle_steps.map(u64::to_le_bytes);
+    let idle_steps = idle_steps.iter().map(|bytes| &bytes[..]);
+    checksum(steps, planes.map(TensorData::as_bytes).chain(idle_steps))
+}
+
+fn checksum<'a>(steps: u64, planes: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut hasher = Xxh3::new();
     hasher.update(&steps.to_le_bytes());
     planes.into_iter().for_each(|plane| hasher.update(plane));

@@ -3,14 +3,13 @@
 
 mod format;
 mod loaded;
-mod pairing;
 mod pytorch;
 mod pytorch_map;
 mod read;
 mod write;
 
-pub(crate) use loaded::{Fit, Loaded};
-pub use loaded::{LoadReport, OtherBetas};
+pub(crate) use loaded::Loaded;
+pub use loaded::{LoadReport, Matching, OtherBetas};
 pub(crate) use pytorch::import;
 pub use pytorch_map::PyTorchMap;
 pub(crate) use read::load;

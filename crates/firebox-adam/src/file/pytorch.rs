@@ -1,37 +1,29 @@
 //! Reads the state of PyTorch's Adam or AdamW.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, iter, path::Path};
 
-use burn::{
-    backend::{AutodiffBackend, Dispatch, DispatchAutodiffContext, ops::FloatTensorOps},
-    module::Module,
-    tensor::{DType, Tensor, TensorData},
-};
-use half::bf16;
+use burn::tensor::{DType, TensorData};
 use safetensors::{Dtype, SafeTensors};
 
 use super::{
     format::Manifest,
-    loaded::{Fit, Loaded},
-    pairing::pair,
-    pytorch_map::{Counterpart, Layers, PyTorchMap},
+    loaded::{Loaded, Matching, Saved, pairs, wide_weights},
+    pytorch_map::{Counterpart, PyTorchMap},
     read::{io_error, malformed, unfit},
 };
 use crate::{
     builder::AdamWBuilder,
-    encoding::{Moments, Planes, Variant},
+    encoding::{Moments, Planes, Variant, pack},
     error::Error,
+    params::{Parameter, Parameters, Role},
     precision::Precision,
-    state::{State, read},
-    state_dict::Listed,
 };
 
 const EXPORT: &str = "write PyTorch's state as the documentation of `PyTorchMap` shows";
 
 pub(crate) fn import(
     path: &Path,
-    module: &impl Module,
-    model: &[Listed],
+    model: &Parameters,
     map: &PyTorchMap,
     settings: &AdamWBuilder,
 ) -> Result<Loaded, Error> {
@@ -49,40 +41,40 @@ pub(crate) fn import(
         return Err(malformed(path, reason));
     }
 
-    let (layers, is_exact) = (Layers::of(module), map.fit == Fit::Exact);
+    let is_exact = map.matching == Matching::Exact;
     let mut loaded = Loaded::default();
-    for pair in pair(model, &Manifest::new()) {
+    for pair in pairs(model, &Manifest::new()) {
         let parameter = pair.parameter;
         let unfit = |reason| unfit(path, &pair.name, reason);
         // PyTorch has tied weights under the name of just one of their uses.
-        let uses = model.iter().filter(|other| other.id == parameter.id);
-        let source = uses
+        let later_uses = (model.iter()).filter(|other| other.tied_to == Some(pair.index));
+        let is_first_use = parameter.tied_to.is_none();
+        let source = (iter::once(parameter).chain(later_uses))
             .map(|other| Source {
                 file: &file,
-                theirs: map.counterpart(&other.path, &layers),
+                theirs: map.counterpart(other),
                 parameter,
             })
             .find(|source| source.has("exp_avg") || source.has("betas"))
-            .filter(|_| !loaded.has(parameter.id));
-        let (state, betas) = match source {
+            .filter(|_| is_first_use);
+        let saved = match source {
             Some(source) if source.has("exp_avg") && (is_exact || source.fits("exp_avg")) => {
                 if !unused.remove(source.theirs.name.as_str()) {
                     let name = source.theirs.name;
                     return Err(unfit(format!("another parameter has taken `{name}`")));
                 }
-                let state = source.state(settings.variant).map_err(unfit)?;
-                (state, source.betas().map_err(unfit)?)
+                source.state(settings.variant).map_err(unfit)?
             }
-            None if is_exact && !loaded.has(parameter.id) && is_trainable(parameter) => {
-                let name = map.counterpart(&parameter.path, &layers).name;
+            None if is_exact && is_first_use && parameter.role == Role::Trainable => {
+                let name = map.counterpart(parameter).name;
                 let some: Vec<_> = unused.iter().take(4).collect();
                 return Err(unfit(format!(
                     "the file has no `{name}`, but names like {some:?}; `rename` it in the map, or allow `partial`"
                 )));
             }
-            _ => (None, None),
+            _ => None,
         };
-        loaded.push(&pair, state, betas, settings);
+        loaded.push(&pair, saved, settings)?;
     }
     if let Some(stray) = unused.first().filter(|_| is_exact) {
         let reason = "no parameter has this name; `rename` one in the map, or allow `partial`";
@@ -92,17 +84,11 @@ pub(crate) fn import(
     Ok(loaded)
 }
 
-fn is_trainable(parameter: &Listed) -> bool {
-    parameter.value.autodiff != DispatchAutodiffContext::Disabled
-        && parameter.signature.dtype.is_float()
-        && Dispatch::float_is_require_grad(&parameter.value)
-}
-
 /// One parameter's tensors in the file. Its errors are the reasons of [`Error::SavedState`].
 struct Source<'a> {
     file: &'a SafeTensors<'a>,
     theirs: Counterpart,
-    parameter: &'a Listed,
+    parameter: &'a Parameter,
 }
 
 impl Source<'_> {
@@ -115,7 +101,7 @@ impl Source<'_> {
     }
 
     fn their_shape(&self) -> Vec<usize> {
-        let mut shape = self.parameter.signature.shape.to_vec();
+        let mut shape = self.parameter.signature().shape.to_vec();
         if self.theirs.transposed {
             shape.reverse();
         }
@@ -124,7 +110,7 @@ impl Source<'_> {
 
     /// Burn has no tensor of rank 0, so one number fits any shape of one.
     fn fits(&self, key: &str) -> bool {
-        let is_one = self.parameter.signature.shape.num_elements() == 1;
+        let is_one = self.parameter.signature().shape.num_elements() == 1;
         (self.file.tensor(&self.name(key))).is_ok_and(|view| {
             view.shape() == self.their_shape() || is_one && view.shape().is_empty()
         })
@@ -166,7 +152,7 @@ impl Source<'_> {
         }
         match (
             self.theirs.transposed,
-            self.parameter.signature.shape.as_slice(),
+            self.parameter.signature().shape.as_slice(),
         ) {
             (false, _) => Ok(values),
             (true, &[rows, columns]) => Ok((0..values.len())
@@ -181,13 +167,16 @@ impl Source<'_> {
             return Ok(None);
         }
         match self.values("betas")?[..] {
-            [beta1, beta2] => Ok(Some((beta1, beta2))),
-            _ => Err(format!("`{}` is not two numbers", self.name("betas"))),
+            [beta1, beta2] if beta1.max(beta2) < 1.0 => Ok(Some((beta1, beta2))),
+            _ => Err(format!(
+                "`{}` is not two numbers below 1",
+                self.name("betas")
+            )),
         }
     }
 
-    fn state(&self, variant: Variant) -> Result<Option<State>, String> {
-        let signature = &self.parameter.signature;
+    fn state(&self, variant: Variant) -> Result<Option<Saved>, String> {
+        let signature = self.parameter.signature();
         let precision = Precision::of(signature.dtype)
             .ok_or_else(|| format!("it has {signature}, which cannot be trained"))?;
         let steps = match self.values("step")?[..] {
@@ -203,40 +192,30 @@ impl Source<'_> {
         let dtypes = variant.planes(precision);
         let (first, second) = (self.plane("exp_avg")?, self.plane("exp_avg_sq")?);
         let max_second = |dtype| Ok::<_, String>(flat(self.plane("max_exp_avg_sq")?, dtype));
-        let weights = |dtype| self.weights().map(|weights| weights.convert_dtype(dtype));
+        let weights = |_| wide_weights(self.parameter).map_err(|cause| cause.to_string());
         let planes = Planes {
             moments: match dtypes.moments {
                 Moments::Wide { first: dtype, .. } => Moments::Wide {
                     first: flat(first, dtype),
                     second: flat(second, dtype),
                 },
-                Moments::PackedBf16(_) => Moments::PackedBf16(packed(&first, &second)),
+                Moments::PackedBf16(_) => Moments::PackedBf16(pack(first.into_iter().zip(second))),
             },
             max_second: dtypes.max_second.map(max_second).transpose()?,
             master: dtypes.master.map(weights).transpose()?,
-            average: dtypes.average.map(weights).transpose()?,
+            average: None,
         };
-        Ok((steps > 0).then(|| State::on_host(steps, planes)))
-    }
-
-    fn weights(&self) -> Result<TensorData, String> {
-        let mut value = self.parameter.value.clone();
-        if value.autodiff != DispatchAutodiffContext::Disabled {
-            value = Dispatch::inner(value);
-        }
-        let len = self.parameter.signature.shape.num_elements();
-        let flat = Dispatch::float_reshape(value, [len].into());
-        read(Tensor::from_dispatch(flat)).map_err(|cause| cause.to_string())
+        let betas = self.betas()?;
+        Ok((steps > 0).then_some(Saved {
+            steps,
+            idle_steps: 0,
+            planes,
+            betas,
+        }))
     }
 }
 
 fn flat(values: Vec<f64>, dtype: DType) -> TensorData {
     let len = values.len();
     TensorData::new(values, [len]).convert_dtype(dtype)
-}
-
-fn packed(first: &[f64], second: &[f64]) -> TensorData {
-    let bits = |value: &f64| u32::from(bf16::from_f64(*value).to_bits());
-    let word = |(first, second)| f32::from_bits(bits(first) | bits(second) << 16);
-    TensorData::new(first.iter().zip(second).map(word).collect(), [first.len()])
 }

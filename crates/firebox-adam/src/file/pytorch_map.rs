@@ -1,14 +1,9 @@
 //! What PyTorch calls each of a model's parameters, and which it keeps transposed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use burn::{
-    module::{Module, ModuleVisitor, Param},
-    tensor::Tensor,
-};
-
-use super::loaded::Fit;
-use crate::state_dict::Listed;
+use super::loaded::Matching;
+use crate::params::Parameter;
 
 /// How a model's parameters are found in the state of a PyTorch optimizer, for
 /// [`AdamW::import_pytorch`](crate::AdamW::import_pytorch).
@@ -33,7 +28,7 @@ use crate::state_dict::Listed;
 pub struct PyTorchMap {
     renames: BTreeMap<String, String>,
     transposes: BTreeMap<String, bool>,
-    pub(super) fit: Fit,
+    pub(super) matching: Matching,
 }
 
 /// A parameter as PyTorch has it.
@@ -64,12 +59,16 @@ impl PyTorchMap {
     /// Lets trainable parameters start afresh that the file lacks or has in another shape, and
     /// lets state go unused.
     pub fn partial(mut self, partial: bool) -> Self {
-        self.fit = if partial { Fit::Partial } else { Fit::Exact };
+        self.matching = if partial {
+            Matching::Partial
+        } else {
+            Matching::Exact
+        };
         self
     }
 
     /// A path in the map that the model does not have.
-    pub(super) fn stray(&self, model: &[Listed]) -> Option<&str> {
+    pub(super) fn stray(&self, model: &[Parameter]) -> Option<&str> {
         let is_module = |path: &str| model.iter().any(|p| inside(&p.path, path).is_some());
         let is_parameter = |path: &str| model.iter().any(|p| p.path == path);
         let renames = self.renames.keys().filter(|path| !is_module(path));
@@ -77,8 +76,8 @@ impl PyTorchMap {
         renames.chain(transposes).next().map(String::as_str)
     }
 
-    pub(super) fn counterpart(&self, path: &str, layers: &Layers) -> Counterpart {
-        let layer = layers.by_path.get(path).map_or("", String::as_str);
+    pub(super) fn counterpart(&self, parameter: &Parameter) -> Counterpart {
+        let (path, layer) = (parameter.path(), parameter.layer.as_str());
         let (module, field) = path.rsplit_once('.').unwrap_or(("", path));
         let usual = match field {
             "gamma" if layer.ends_with("Norm") => join(module, "weight"),
@@ -112,35 +111,4 @@ fn inside<'a>(path: &'a str, module: &str) -> Option<&'a str> {
 
 fn join(module: &str, rest: &str) -> String {
     format!("{module}.{rest}").trim_matches('.').to_owned()
-}
-
-/// The type of the module that holds each float parameter, as Burn's derive spells it.
-#[derive(Default)]
-pub(super) struct Layers {
-    by_path: HashMap<String, String>,
-    /// The paths entered, each with its container's type.
-    entered: Vec<(String, String)>,
-}
-
-impl Layers {
-    pub fn of(model: &impl Module) -> Self {
-        let mut layers = Self::default();
-        model.visit(&mut layers);
-        layers
-    }
-}
-
-impl ModuleVisitor for Layers {
-    fn enter_module(&mut self, name: &str, container_type: &str) {
-        let parent = self.entered.last().map_or("", |(path, _)| path);
-        (self.entered).push((join(parent, name), container_type.to_owned()));
-    }
-
-    fn exit_module(&mut self, _: &str, _: &str) {
-        self.entered.pop();
-    }
-
-    fn visit_float<const D: usize>(&mut self, _: &Param<Tensor<D>>) {
-        self.by_path.extend(self.entered.last().cloned());
-    }
 }

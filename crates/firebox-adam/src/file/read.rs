@@ -10,20 +10,20 @@ use safetensors::tensor::Metadata;
 
 use super::{
     format::{
-        FORMAT_KEY, LOSS_SCALE_KEY, LossScale, MANIFEST_KEY, Manifest, NEWEST_FORMAT, PLANE_NAMES,
-        Record, Stored, checksum, stored, tensor_name,
+        AVERAGE, FORMAT_KEY, LOSS_SCALE_KEY, LossScale, MANIFEST_KEY, Manifest, NEWEST_FORMAT,
+        PLANE_NAMES, Record, Stored, state_checksum, stored, tensor_name,
     },
-    loaded::{Fit, Loaded},
-    pairing::pair,
+    loaded::{Loaded, Matching, Saved, pairs},
 };
 use crate::{
     builder::AdamWBuilder,
     encoding::Variant,
     error::Error,
+    params::{Parameters, Signature},
     precision::Precision,
     scaling::ScaleState,
-    state::{State, host_zeros, plane_bytes},
-    state_dict::{Listed, Signature, StateDict},
+    state::{host_zeros, plane_bytes},
+    state_dict::StateDict,
 };
 
 /// The limit of the safetensors format.
@@ -33,9 +33,9 @@ const MAX_HEADER: u64 = 100_000_000;
 /// or none at all, as it does before the first step.
 pub(crate) fn load(
     path: &Path,
-    model: &[Listed],
+    model: &Parameters,
     settings: &AdamWBuilder,
-    fit: Fit,
+    matching: Matching,
 ) -> Result<Loaded, Error> {
     let mut source = Source::open(path)?;
     let manifest = source.manifest()?;
@@ -44,26 +44,23 @@ pub(crate) fn load(
         ..Loaded::default()
     };
     let is_blank = manifest.is_empty() && source.header.tensors().is_empty();
-    let is_exact = fit == Fit::Exact && !is_blank;
-    let pairs = pair(model, &manifest);
+    let is_exact = matching == Matching::Exact && !is_blank;
+    let pairs = pairs(model, &manifest);
     let paired: HashSet<_> = pairs.iter().map(|pair| &pair.name).collect();
     if let Some(stray) = (manifest.keys()).find(|name| is_exact && !paired.contains(name)) {
         return Err(source.unfit(stray, "the model has no such parameter"));
     }
     for pair in &pairs {
-        let (name, signature) = (&pair.name, &pair.parameter.signature);
+        let (name, signature) = (&pair.name, pair.parameter.signature());
         let fits = |record: &&Record| {
-            record.shape == signature.shape.as_slice() && !loaded.has(pair.parameter.id)
+            record.shape == signature.shape.as_slice() && pair.parameter.tied_to.is_none()
         };
-        let (state, betas) = match manifest.get(name).filter(|record| is_exact || fits(record)) {
-            Some(record) => (
-                source.state(name, signature, record, settings.variant)?,
-                record.betas,
-            ),
+        let saved = match manifest.get(name).filter(|record| is_exact || fits(record)) {
+            Some(record) => source.state(name, &signature, record, settings.variant)?,
             None if is_exact => return Err(source.unfit(name, "the file has no such parameter")),
-            None => (None, None),
+            None => None,
         };
-        loaded.push(pair, state, betas, settings);
+        loaded.push(pair, saved, settings)?;
     }
     if is_blank {
         loaded.state_dict = StateDict::default();
@@ -166,8 +163,10 @@ impl<'a> Source<'a> {
         parameter: &str,
         signature: &Signature,
         record: &Record,
-        variant: Variant,
-    ) -> Result<Option<State>, Error> {
+        mut variant: Variant,
+    ) -> Result<Option<Saved>, Error> {
+        // An average can be started or dropped, so it is read as the file has it.
+        variant.average = (self.header.info(&tensor_name(parameter, AVERAGE))).is_some();
         // A parameter that was never stepped has nothing to lose, and may have been cast since.
         let same_dtype = record.steps == 0 || record.dtype == signature.dtype.name();
         if record.shape != signature.shape.as_slice() || !same_dtype {
@@ -194,13 +193,7 @@ impl<'a> Source<'a> {
             }
             _ => None,
         };
-        let found = checksum(
-            record.steps,
-            planes
-                .iter()
-                .flat_map(|planes| planes.as_ref().present())
-                .map(TensorData::as_bytes),
-        );
+        let found = state_checksum(record.steps, planes.as_ref(), record.idle_steps);
         if found != record.checksum {
             return Err(self.unfit(
                 parameter,
@@ -210,7 +203,12 @@ impl<'a> Source<'a> {
                 ),
             ));
         }
-        Ok(planes.map(|planes| State::on_host(record.steps, planes)))
+        Ok(planes.map(|planes| Saved {
+            steps: record.steps,
+            idle_steps: record.idle_steps.unwrap_or(0),
+            planes,
+            betas: record.betas,
+        }))
     }
 
     fn check_names(&self, parameter: &str, wanted: Vec<String>) -> Result<(), Error> {
@@ -222,7 +220,7 @@ impl<'a> Source<'a> {
             return Ok(());
         }
         let reason = format!(
-            "the file holds {found:?}, but these `amsgrad`, `bf16_moments` and `average` settings need {wanted:?}"
+            "the file holds {found:?}, but these `amsgrad` and `bf16_moments` settings need {wanted:?}"
         );
         Err(self.unfit(parameter, reason))
     }

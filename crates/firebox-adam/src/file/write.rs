@@ -1,17 +1,16 @@
 use std::{
     borrow::Cow,
     collections::HashMap,
-    fmt,
+    fmt, fs,
     io::{self, BufWriter, Write},
     path::Path,
 };
 
 use atomic_write_file::AtomicWriteFile;
 use burn::tensor::TensorData;
-use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::format::{
-    FORMAT_KEY, LOSS_SCALE_KEY, LossScale, MANIFEST_KEY, Manifest, Record, Stored, checksum, stored,
+    FORMAT_KEY, LOSS_SCALE_KEY, LossScale, MANIFEST_KEY, Manifest, Record, state_checksum, stored,
 };
 use crate::{
     encoding::Planes,
@@ -19,6 +18,7 @@ use crate::{
     scaling::{ScaleState, Scaler},
     state::State,
     state_dict::{Entry, StateDict},
+    tensor_file::{self, Planned, is_unsupported},
 };
 
 /// An optimizer's state at one moment, from [`AdamW::snapshot`](crate::AdamW::snapshot).
@@ -91,17 +91,15 @@ impl<'a> Encoded<'a> {
             let state = entry.state.as_ref().map(State::read).transpose()?;
             let steps = state.as_ref().map_or(0, |state| state.updates);
             let planes = state.filter(|_| steps > 0).map(|state| state.planes);
-            let bytes = planes
-                .iter()
-                .flat_map(|planes| Planes::as_ref(planes).present())
-                .map(TensorData::as_bytes);
+            let idle_steps = Some(entry.idle_steps).filter(|&idle| idle > 0 && steps > 0);
             let shares_path = state_dict.at(&entry.path).len() > 1;
             let betas = entry.owner.map(|(_, rule)| (rule.beta1, rule.beta2));
             let record = Record {
                 shape: entry.signature.shape.to_vec(),
                 dtype: entry.signature.dtype.name().to_owned(),
                 steps,
-                checksum: checksum(steps, bytes),
+                idle_steps,
+                checksum: state_checksum(steps, planes.as_deref(), idle_steps),
                 id: entry
                     .owner
                     .filter(|_| shares_path)
@@ -133,44 +131,37 @@ impl<'a> Encoded<'a> {
                 &entry.signature.shape,
                 planes.clone().map(TensorData::dtype),
             );
-            tensors.extend(
-                described
-                    .present()
-                    .zip(planes.present().map(TensorData::as_bytes)),
-            );
+            for (stored, plane) in described.present().zip(planes.present()) {
+                tensors.push(Planned {
+                    name: stored.name,
+                    dtype: stored.dtype,
+                    shape: stored.shape,
+                    source: plane.as_bytes(),
+                });
+            }
         }
-        // Wide types first keeps every tensor aligned, for readers that map the file.
-        tensors.sort_by_key(|(plane, _)| std::cmp::Reverse(plane.dtype.bitsize()));
-        let has_average = (self.states.iter()).any(|(_, planes)| planes.average.is_some());
-        let header = header(
-            notes(&self.manifest, has_average, self.scale_state)?,
-            &tensors,
-        )?;
-        out.write_all(&(header.len() as u64).to_le_bytes())?;
-        out.write_all(&header)?;
-        (tensors.iter()).try_for_each(|(_, bytes)| out.write_all(bytes))
+        tensor_file::write(out, self.metadata()?, tensors, |bytes, out| {
+            out.write_all(bytes)
+        })
     }
-}
 
-fn notes(
-    manifest: &Manifest,
-    has_average: bool,
-    scale_state: Option<ScaleState>,
-) -> io::Result<HashMap<String, String>> {
-    let mut notes = HashMap::from([
-        (
-            FORMAT_KEY.to_owned(),
-            if has_average { "2" } else { "1" }.to_owned(),
-        ),
-        (MANIFEST_KEY.to_owned(), serde_json::to_string(manifest)?),
-    ]);
-    if let Some(scale_state) = scale_state {
-        notes.insert(
-            LOSS_SCALE_KEY.to_owned(),
-            serde_json::to_string(&LossScale::new(scale_state))?,
-        );
+    fn metadata(&self) -> io::Result<HashMap<String, String>> {
+        let has_average = (self.states.iter()).any(|(_, planes)| planes.average.is_some());
+        let has_idle_steps = (self.manifest.values()).any(|record| record.idle_steps.is_some());
+        let format = 1 + u32::from(has_average) + u32::from(has_idle_steps);
+        let mut metadata = HashMap::from([
+            (FORMAT_KEY.to_owned(), format.to_string()),
+            (
+                MANIFEST_KEY.to_owned(),
+                serde_json::to_string(&self.manifest)?,
+            ),
+        ]);
+        if let Some(state) = self.scale_state {
+            let json = serde_json::to_string(&LossScale::new(state))?;
+            metadata.insert(LOSS_SCALE_KEY.to_owned(), json);
+        }
+        Ok(metadata)
     }
-    Ok(notes)
 }
 
 fn replace(path: &Path, encoded: &Encoded<'_>) -> io::Result<()> {
@@ -187,22 +178,16 @@ fn replace(path: &Path, encoded: &Encoded<'_>) -> io::Result<()> {
     }
     let mut file = BufWriter::new(options.open(path)?);
     encoded.write_to(&mut file)?;
-    file.into_inner()?.commit()
+    let file = file.into_inner()?;
+    let written = file.metadata()?;
+    // The last thing that a commit does is to sync the folder.
+    let is_in_place = || path.metadata().is_ok_and(|found| is_same(&found, &written));
+    match file.commit() {
+        Err(cause) if is_unsupported(&cause) && is_in_place() => Ok(()),
+        outcome => outcome,
+    }
 }
 
-fn header(notes: HashMap<String, String>, tensors: &[(Stored, &[u8])]) -> io::Result<Vec<u8>> {
-    let mut end = 0;
-    let infos = tensors.iter().map(|(plane, bytes)| {
-        end += bytes.len();
-        let info = TensorInfo {
-            dtype: plane.dtype,
-            shape: plane.shape.clone(),
-            data_offsets: (end - bytes.len(), end),
-        };
-        (plane.name.clone(), info)
-    });
-    let metadata = Metadata::new(Some(notes), infos.collect()).map_err(io::Error::other)?;
-    let mut header = serde_json::to_vec(&metadata)?;
-    header.resize(header.len().next_multiple_of(8), b' ');
-    Ok(header)
+fn is_same(a: &fs::Metadata, b: &fs::Metadata) -> bool {
+    (a.len(), a.modified().ok()) == (b.len(), b.modified().ok())
 }

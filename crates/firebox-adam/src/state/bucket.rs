@@ -118,13 +118,18 @@ pub(crate) struct BucketView {
 }
 
 impl BucketView {
-    /// A copy of this parameter's values in the plane that `pick` chooses.
-    pub fn plane(
-        &self,
-        pick: impl FnOnce(Planes<Tensor<1>>) -> Option<Tensor<1>>,
-    ) -> Option<Tensor<1>> {
+    /// A copy of this parameter's average.
+    pub fn average(&self) -> Option<Tensor<1>> {
         // A slice may be a view, and a read of that would be put off past the next step.
-        pick(self.bucket.tensors().planes).map(|plane| self.part_of(plane) * 1.0)
+        (self.bucket.tensors().planes.average).map(|plane| self.part_of(plane) * 1.0)
+    }
+
+    pub fn set_average(&self, average: Tensor<1>) {
+        let (mut tensors, part) = (self.bucket.take(), self.start..self.start + self.len);
+        let average = average.to_device(&self.bucket.device);
+        let plane = tensors.planes.average.take();
+        tensors.planes.average = plane.map(|plane| plane.slice_assign(part, average));
+        self.bucket.put_back(tensors);
     }
 
     pub fn read(&self) -> Result<Planes<TensorData>, Error> {

@@ -1,18 +1,18 @@
 //! Flat values between the host and a device, in their own dtype.
 
-use burn::tensor::{Bytes, DType, Device, Tensor, TensorData};
+use burn::{
+    backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
+    tensor::{Bytes, DType, Device, Tensor, TensorData},
+};
 
-use crate::error::Error;
+use crate::{error::Error, tensor_file};
 
-/// Reads a tensor now: Burn would put that off until the bytes are touched, and panic there.
+/// Reads a tensor into memory of its own.
 pub(crate) fn read(tensor: Tensor<1>) -> Result<TensorData, Error> {
-    let data = tensor.try_into_data().map_err(Error::device)?;
-    let bytes = data
-        .bytes()
-        .read(Default::default())
-        .map_err(Error::device)?;
+    let tensor = tensor.into_dispatch();
+    let data = tensor_file::read(&tensor)?;
     Ok(TensorData::from_bytes_vec(
-        bytes.to_vec(),
+        data.as_bytes().to_vec(),
         data.shape().clone(),
         data.dtype(),
     ))
@@ -22,6 +22,11 @@ pub(crate) fn read(tensor: Tensor<1>) -> Result<TensorData, Error> {
 pub(crate) fn upload(data: TensorData, device: &Device) -> Tensor<1> {
     let dtype = data.dtype();
     Tensor::from_data(data, (device, dtype))
+}
+
+pub(crate) fn flat(tensor: DispatchTensor) -> Tensor<1> {
+    let len = tensor.shape().num_elements();
+    Tensor::from_dispatch(Dispatch::float_reshape(tensor, [len].into()))
 }
 
 pub(crate) fn cast<const D: usize>(tensor: Tensor<D>, dtype: DType) -> Tensor<D> {

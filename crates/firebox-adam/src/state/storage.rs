@@ -1,8 +1,11 @@
 use std::borrow::Cow;
 
-use burn::tensor::{DType, TensorData};
+use burn::tensor::{DType, Device, Tensor, TensorData};
 
-use super::bucket::BucketView;
+use super::{
+    bucket::BucketView,
+    data::{read, upload},
+};
 use crate::{encoding::Planes, error::Error};
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,22 @@ impl State {
                 Storage::Device(view) => Cow::Owned(view.read()?),
             },
         })
+    }
+
+    /// A copy of the average on `device`, if one is kept.
+    pub fn average(&self, device: &Device) -> Option<Tensor<1>> {
+        match &self.storage {
+            Storage::Host(planes) => planes.average.clone().map(|data| upload(data, device)),
+            Storage::Device(view) => view.average().map(|average| average.to_device(device)),
+        }
+    }
+
+    pub fn set_average(&mut self, average: Tensor<1>) -> Result<(), Error> {
+        match &mut self.storage {
+            Storage::Host(planes) => planes.average = Some(read(average)?),
+            Storage::Device(view) => view.set_average(average),
+        }
+        Ok(())
     }
 
     pub fn dtypes(&self) -> Planes<DType> {

@@ -1,24 +1,25 @@
-use std::{borrow::Cow, fmt, path::Path};
+use std::{
+    borrow::Cow,
+    fmt,
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
     module::Module,
-    tensor::{DType, Tensor},
+    tensor::{Bool, DType, Device, Tensor},
 };
 
-use super::{
-    averaged::averaged, gradients::GradientSource, module, named::NamedTensors, step::Stepper,
-    warnings::Warnings,
-};
+use super::{averaged::averaged, named::NamedTensors, step::Stepper};
 use crate::{
     builder::AdamWBuilder,
     error::{Error, Refused},
-    file::{self, Fit, LoadReport, Loaded, PyTorchMap, StateSnapshot},
+    file::{self, LoadReport, Loaded, Matching, PyTorchMap, StateSnapshot},
+    params::{GradientSource, OpenModel, Parameters, check_clones},
     report::StepReport,
     rule::positive,
-    scaling::{DynamicLossScale, Scaler},
-    state::cast,
-    state_dict::{Listed, StateDict},
+    scaling::{DynamicLossScale, NonFinite, Scaler, scale_loss, verdict},
 };
 
 /// Adam or AdamW for all the parameters of one model at once.
@@ -28,8 +29,9 @@ pub struct AdamW {
     stepper: Stepper,
     last_step: Option<StepReport>,
     last_load: Option<LoadReport>,
-    /// The skipped steps that `wait_for_step` has told of.
-    skips_told: u64,
+    /// The skipped steps that an error has told of.
+    skips_told: AtomicU64,
+    has_checked_clones: bool,
 }
 
 impl AdamWBuilder {
@@ -40,18 +42,12 @@ impl AdamWBuilder {
     /// [`Error::Setting`] names a value that is out of range or NaN.
     pub fn build(self) -> Result<AdamW, Error> {
         self.validate()?;
-        let stepper = Stepper {
-            scaler: Scaler::new(self.first_scale_state()),
-            settings: self,
-            state_dict: StateDict::default(),
-            warnings: Warnings::default(),
-            overwrite: false,
-        };
         Ok(AdamW {
-            stepper,
+            stepper: Stepper::new(self),
             last_step: None,
             last_load: None,
-            skips_told: 0,
+            skips_told: AtomicU64::new(0),
+            has_checked_clones: false,
         })
     }
 }
@@ -69,25 +65,42 @@ impl AdamW {
     ///
     /// # Errors
     ///
-    /// A rate that is negative or not finite, a gradient that does not fit its parameter, or a
-    /// parameter that does not fit its state. The error holds the unchanged model.
+    /// A rate that is negative or not finite; gradients that are missing, are not finite or do not
+    /// fit their parameters; a parameter that does not fit its state; a group that applies to none.
+    /// The error holds the unchanged model.
     pub fn step<M: Module>(
         &mut self,
         lr: impl Into<ModuleLearningRate>,
         model: M,
         grads: impl GradientSource,
     ) -> Result<M, Refused<M>> {
-        let (shell, mut slots, taken) =
-            module::take(model, grads, self.stepper.state_dict.entries().len());
-        let outcome = taken.and_then(|()| self.stepper.step(&lr.into(), &mut slots));
-        let model = shell.fill(slots);
-        match outcome {
-            Ok(report) => {
-                self.last_step = Some(report);
-                Ok(model)
+        if !self.has_checked_clones {
+            if let Err(error) = check_clones(&model) {
+                return Err(Refused::new(error, model));
             }
-            Err(error) => Err(Refused::new(error, model)),
+            self.has_checked_clones = true;
         }
+        let rows = self.stepper.state_dict.entries().len();
+        let mut open = OpenModel::with_capacity(model, grads, rows)?;
+        match self.update(lr, open.parameters()) {
+            Ok(()) => Ok(open.close()),
+            Err(error) => Err(Refused::new(error, open.close())),
+        }
+    }
+
+    /// Like [`step`](Self::step), for the table of an [`OpenModel`], whose gradients it consumes.
+    /// Whatever is to be done to them first, such as adding those of other batches, is done to the table.
+    ///
+    /// # Errors
+    ///
+    /// Those of `step`. No value has changed then.
+    pub fn update(
+        &mut self,
+        lr: impl Into<ModuleLearningRate>,
+        parameters: &mut Parameters,
+    ) -> Result<(), Error> {
+        self.last_step = Some(self.stepper.step(&lr.into(), parameters)?);
+        Ok(())
     }
 
     /// Like [`step`](Self::step), for tensors outside a module. Names serve as paths.
@@ -101,11 +114,10 @@ impl AdamW {
         params: &mut NamedTensors,
         grads: NamedTensors,
     ) -> Result<(), Error> {
-        let mut slots = params.take(grads)?;
-        let outcome = self.stepper.step(&lr.into(), &mut slots);
-        params.fill(slots);
-        self.last_step = Some(outcome?);
-        Ok(())
+        let mut table = params.take(grads)?;
+        let outcome = self.update(lr, &mut table);
+        params.fill(table);
+        outcome
     }
 
     /// The report of the last step that was not refused.
@@ -129,12 +141,43 @@ impl AdamW {
                 report.kernels.clear();
             }
         }
-        let steps =
-            scale_state.skipped - std::mem::replace(&mut self.skips_told, scale_state.skipped);
+        self.tell_of_skips(scale_state.skipped)?;
+        Ok(self.last_step.as_ref())
+    }
+
+    /// Waits for a device that decides, and returns the error of [`wait_for_step`](Self::wait_for_step).
+    ///
+    /// # Errors
+    ///
+    /// Those of `wait_for_step`. Each skipped step is told of once.
+    pub fn check_skips(&self) -> Result<(), Error> {
+        self.tell_of_skips(self.skipped_steps()?)
+    }
+
+    fn tell_of_skips(&self, skipped: u64) -> Result<(), Error> {
+        let steps = skipped.saturating_sub(self.skips_told.swap(skipped, Ordering::Relaxed));
         if steps > 0 && !self.stepper.settings.policy.expects_skips() {
             return Err(Error::SkippedOnDevice { steps });
         }
-        Ok(self.last_step.as_ref())
+        Ok(())
+    }
+
+    /// Whether the device has skipped the step that is pending, as a tensor of one element on that
+    /// device. It does not wait.
+    pub fn pending_skip(&self) -> Option<Tensor<1, Bool>> {
+        self.last_step.as_ref().filter(|report| report.pending)?;
+        let verdict = self.stepper.scaler.device.as_ref()?.verdict.clone();
+        let skip = verdict.slice(verdict::SKIP..verdict::SKIP + 1);
+        Some(skip.greater_scalar(0.0))
+    }
+
+    /// What the settings make of a step whose gradients are not finite.
+    pub fn non_finite(&self) -> NonFinite {
+        match self.stepper.settings.policy {
+            policy if policy.expects_skips() => NonFinite::Skipped,
+            policy if policy.needs_norm() => NonFinite::Refused,
+            _ => NonFinite::Unchecked,
+        }
     }
 
     /// How many steps have been skipped because their gradients were not finite. This waits for a
@@ -152,26 +195,16 @@ impl AdamW {
         self.stepper.settings.decide_on_device = on_device;
     }
 
-    /// Makes the CubeCL kernel write over each parameter's buffer even if that is shared, so that
-    /// recorded dispatches find the new weights. For `firebox_train::Step`, whose buffers are its own.
-    #[doc(hidden)]
-    pub fn overwrite_weights(&mut self, overwrite: bool) {
-        self.stepper.overwrite = overwrite;
-    }
-
     /// `loss` times the loss scale, in at least f32, to call `backward()` on. It does not wait.
     #[must_use]
     pub fn scale_loss(&self, loss: Tensor<1>) -> Tensor<1> {
-        match self.loss_scale_on(&loss.device()) {
-            Some(scale) => Self::scale_loss_by(loss, scale),
-            None => loss,
-        }
+        let scale = self.loss_scale_on(&loss.device());
+        scale_loss(loss, scale)
     }
 
-    /// The loss scale as a tensor, unless it is fixed at 1. For `firebox_train::Step`, where it is
-    /// an input of the recording.
-    #[doc(hidden)]
-    pub fn loss_scale_on(&self, device: &burn::tensor::Device) -> Option<Tensor<1>> {
+    /// The loss scale as a tensor for [`scale_loss`](crate::scale_loss), unless it is fixed at 1.
+    /// It does not wait.
+    pub fn loss_scale_on(&self, device: &Device) -> Option<Tensor<1>> {
         let (scaler, device) = (&self.stepper.scaler, device.clone().without_autodiff());
         if let Some(scale) = scaler
             .device
@@ -186,14 +219,6 @@ impl AdamW {
         }
         let is_scaled = scaler.host.scale != 1.0 || self.stepper.settings.policy.dynamic.is_some();
         is_scaled.then(|| Tensor::full([1], scaler.host.scale, (&device, DType::F32)))
-    }
-
-    #[doc(hidden)]
-    pub fn scale_loss_by(loss: Tensor<1>, scale: Tensor<1>) -> Tensor<1> {
-        match loss.dtype() {
-            DType::F64 => loss * cast(scale, DType::F64),
-            _ => cast(loss, DType::F32) * scale,
-        }
     }
 
     /// The loss scale of the next step. This waits for a device that decides.
@@ -233,12 +258,11 @@ impl AdamW {
     ///
     /// # Errors
     ///
-    /// No average is kept, a parameter does not fit its state, or the device cannot be read.
+    /// No average is kept, or a parameter does not fit its state. Those of [`check_skips`](Self::check_skips).
     pub fn averaged<M: Module>(&self, model: &M) -> Result<M, Error> {
-        if !self.stepper.settings.variant.average {
-            return Err(Error::NoAverage);
-        }
-        averaged(&self.stepper.state_dict, model)
+        let rule = (self.stepper.settings.average_rule()).ok_or(Error::NoAverage)?;
+        self.check_skips()?;
+        averaged(&self.stepper.state_dict, rule, model)
     }
 
     /// The size of the buffers that hold the moments, the master weights and the average.
@@ -257,9 +281,10 @@ impl AdamW {
     ///
     /// # Errors
     ///
-    /// The file cannot be written, or the device cannot be read.
+    /// The file cannot be written. Or it was, and [`check_skips`](Self::check_skips) fails.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        self.snapshot().save(path)
+        self.snapshot().save(path)?;
+        self.check_skips()
     }
 
     /// What [`save`](Self::save) writes, to hand to [another thread](StateSnapshot::into_owned).
@@ -272,14 +297,15 @@ impl AdamW {
     }
 
     /// Replaces the state with a saved one, after checking it against `model` and the settings.
-    /// The model may be on another backend than the one that was saved from.
+    /// The model may be on another backend than the one that was saved from. It must have its weights
+    /// already: an average that the file lacks starts from them.
     ///
     /// # Errors
     ///
     /// The file is missing, damaged or newer than this release, or a parameter is missing on either
     /// side or differs in shape or dtype. The present state is kept.
     pub fn load(&mut self, path: impl AsRef<Path>, model: &impl Module) -> Result<(), Error> {
-        self.load_listed(path.as_ref(), &module::listed(model))
+        (self.load_parameters(path, &Parameters::list(model), Matching::Exact)).map(drop)
     }
 
     /// Like [`load`](Self::load), for tensors outside a module.
@@ -292,7 +318,7 @@ impl AdamW {
         path: impl AsRef<Path>,
         params: &NamedTensors,
     ) -> Result<(), Error> {
-        self.load_listed(path.as_ref(), &params.listed())
+        (self.load_parameters(path, &params.table(), Matching::Exact)).map(drop)
     }
 
     /// Like [`load`](Self::load), for a model that has changed. A parameter that the file lacks, or
@@ -307,8 +333,21 @@ impl AdamW {
         path: impl AsRef<Path>,
         model: &impl Module,
     ) -> Result<LoadReport, Error> {
-        let (model, settings) = (module::listed(model), &self.stepper.settings);
-        let loaded = file::load(path.as_ref(), &model, settings, Fit::Partial)?;
+        self.load_parameters(path, &Parameters::list(model), Matching::Partial)
+    }
+
+    /// What the other loads do, for a table of parameters.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`load`](Self::load) or of [`load_partial`](Self::load_partial).
+    pub fn load_parameters(
+        &mut self,
+        path: impl AsRef<Path>,
+        parameters: &Parameters,
+        matching: Matching,
+    ) -> Result<LoadReport, Error> {
+        let loaded = file::load(path.as_ref(), parameters, &self.stepper.settings, matching)?;
         Ok(self.adopt(loaded))
     }
 
@@ -325,20 +364,14 @@ impl AdamW {
         model: &impl Module,
         map: &PyTorchMap,
     ) -> Result<LoadReport, Error> {
-        let (listed, settings) = (module::listed(model), &self.stepper.settings);
-        let loaded = file::import(path.as_ref(), model, &listed, map, settings)?;
+        let (model, settings) = (Parameters::of(model), &self.stepper.settings);
+        let loaded = file::import(path.as_ref(), &model, map, settings)?;
         Ok(self.adopt(loaded))
     }
 
     /// What the last load or import did, and whether the state was made under other betas.
     pub fn last_load(&self) -> Option<&LoadReport> {
         self.last_load.as_ref()
-    }
-
-    fn load_listed(&mut self, path: &Path, model: &[Listed]) -> Result<(), Error> {
-        let loaded = file::load(path, model, &self.stepper.settings, Fit::Exact)?;
-        self.adopt(loaded);
-        Ok(())
     }
 
     fn adopt(&mut self, mut loaded: Loaded) -> LoadReport {
@@ -348,12 +381,9 @@ impl AdamW {
         self.stepper.state_dict = loaded.state_dict;
         if settings.policy.dynamic.is_some() {
             let scale_state = loaded.scale_state.unwrap_or(settings.first_scale_state());
-            (self.stepper.scaler, self.skips_told) =
-                (Scaler::new(scale_state), scale_state.skipped);
+            self.stepper.scaler = Scaler::new(scale_state);
+            self.skips_told = scale_state.skipped.into();
             self.last_step.take_if(|report| report.pending);
-        }
-        for other in &loaded.report.other_betas {
-            log::warn!("{other}");
         }
         self.last_load.insert(loaded.report).clone()
     }

@@ -7,10 +7,9 @@ use burn::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::slot::Slot;
 use crate::{
     error::Error,
-    state_dict::{Listed, Signature},
+    params::{FILLED, Parameter, Parameters, without_autodiff},
 };
 
 /// Float tensors of any ranks, by name: the parameters or the gradients of
@@ -50,7 +49,7 @@ impl NamedTensors {
         self.0.keys().map(String::as_str)
     }
 
-    pub(super) fn take(&mut self, mut grads: Self) -> Result<Vec<Slot>, Error> {
+    pub(super) fn take(&mut self, mut grads: Self) -> Result<Parameters, Error> {
         if let Some(stray) = grads.names().find(|&name| !self.0.contains_key(name)) {
             let reason = "there is a gradient of that name, but no parameter".to_owned();
             return Err(Error::Parameter {
@@ -58,31 +57,26 @@ impl NamedTensors {
                 reason,
             });
         }
-        let slots = take(&mut self.0).into_iter().map(|(name, value)| {
-            let (id, grad) = (id_of(&name), grads.0.remove(&name));
-            Slot::new(name, id, value, grad)
+        let rows = take(&mut self.0).into_iter().map(|(name, value)| {
+            let mut row = row(name, value);
+            row.grad = grads.0.remove(&row.path).map(without_autodiff);
+            row
         });
-        Ok(slots.collect())
+        Ok(Parameters::from_rows(rows.collect()))
     }
 
-    pub(super) fn fill(&mut self, slots: Vec<Slot>) {
-        self.0 = slots
-            .into_iter()
-            .map(|mut slot| (take(&mut slot.path), slot.take_value()))
-            .collect();
+    pub(super) fn fill(&mut self, table: Parameters) {
+        let named = |row: Parameter| (row.path, row.value.expect(FILLED));
+        self.0 = table.rows.into_iter().map(named).collect();
     }
 
-    pub(super) fn listed(&self) -> Vec<Listed> {
-        let listed = |(name, tensor): (&String, _)| Listed {
-            path: name.clone(),
-            id: id_of(name),
-            signature: Signature::of(tensor),
-            value: DispatchTensor::clone(tensor),
-        };
-        self.0.iter().map(listed).collect()
+    pub(super) fn table(&self) -> Parameters {
+        let rows = self.0.clone().into_iter();
+        Parameters::from_rows(rows.map(|(name, value)| row(name, value)).collect())
     }
 }
 
-fn id_of(name: &str) -> ParamId {
-    ParamId::from(xxh3_64(name.as_bytes()))
+fn row(name: String, value: DispatchTensor) -> Parameter {
+    let id = ParamId::from(xxh3_64(name.as_bytes()));
+    Parameter::new(name, id, value)
 }

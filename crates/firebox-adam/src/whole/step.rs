@@ -1,68 +1,112 @@
-//! The step over a flat list of parameters, whether they came from a module or from named tensors.
+//! The update of a table of parameters, whether that came from a module or from named tensors.
 
 use burn::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 
 use super::{
-    autodiff::{Tracking, detach},
-    check::{Planned, link_tied, plan},
-    matching,
-    slot::Slot,
-    warnings::Warnings,
+    averaged::catch_up,
+    check::{Planned, plan},
+    groups, matching,
 };
 use crate::{
     builder::AdamWBuilder,
     error::Error,
     executor::{self, Job, Pass, Scaling},
     kernel::Kernel,
+    params::{FILLED, Parameter, Parameters, Tracking, detach},
     precision::Precision,
-    report::StepReport,
+    report::{StepReport, Warning},
     scaling::Scaler,
     state_dict::StateDict,
 };
+
+/// Above this, a gradient's square is infinite in f32, and its weight would never move again.
+const LARGEST_F32_NORM: f64 = 1.8e19;
 
 /// All that a step reads and changes, but for the model.
 pub(super) struct Stepper {
     pub settings: AdamWBuilder,
     pub state_dict: StateDict,
     pub scaler: Scaler,
-    pub warnings: Warnings,
-    pub overwrite: bool,
+    /// The groups that have not yet been seen to apply to a parameter.
+    unmatched_groups: Vec<usize>,
+    logged: Vec<Warning>,
 }
 
 impl Stepper {
-    /// On an error, or a step that the host skips, every slot keeps the very tensor that it came with.
+    pub fn new(settings: AdamWBuilder) -> Self {
+        Self {
+            scaler: Scaler::new(settings.first_scale_state()),
+            unmatched_groups: (0..settings.groups.len()).collect(),
+            settings,
+            state_dict: StateDict::default(),
+            logged: Vec::new(),
+        }
+    }
+
+    /// On an error, or a step that the host skips, every row keeps the very tensor that it came with.
     pub fn step(
         &mut self,
         rates: &ModuleLearningRate,
-        slots: &mut [Slot],
+        table: &mut Parameters,
     ) -> Result<StepReport, Error> {
-        link_tied(slots)?;
-        let found = matching::find(&self.state_dict, slots);
-        let plan = plan(&self.settings, &self.state_dict, rates, slots, &found)?;
-        let (entries, any_new) =
-            matching::enter(&mut self.state_dict, &self.settings, slots, found);
-        if any_new {
-            self.warnings.check_groups(&self.settings, slots);
+        let (settings, state_dict) = (&self.settings, &mut self.state_dict);
+        groups::check(&mut self.unmatched_groups, settings, table)?;
+        let mut entries = matching::find(state_dict, table);
+        let plan = plan(settings, state_dict, rates, table, &entries)?;
+        matching::enter(state_dict, settings, table, &mut entries);
+        if let Some(rule) = settings.average_rule() {
+            for update in &plan {
+                let entry = &mut state_dict.entries_mut()[entries[update.row].expect(ENTERED)];
+                if entry.idle_steps > 0 {
+                    catch_up(entry, &table[update.row], rule)?;
+                }
+            }
         }
 
-        let (settings, policy) = (&self.settings, self.settings.policy);
-        let (mut jobs, later_uses) = jobs(settings, &mut self.state_dict, slots, &plan, &entries);
+        let report = self.run(table, &plan, &entries)?;
+        if !report.skipped {
+            for update in &plan {
+                table[update.row].changed = true;
+            }
+            table.follow_ties();
+            if self.settings.variant.average {
+                self.count_idle_step(&plan, &entries);
+            }
+        }
+        Ok(report)
+    }
+
+    /// Unscales, checks and clips the gradients, and applies the rule.
+    fn run(
+        &mut self,
+        table: &mut Parameters,
+        plan: &[Planned],
+        entries: &[Option<usize>],
+    ) -> Result<StepReport, Error> {
+        let (settings, policy, overwrite) = (&self.settings, self.settings.policy, table.is_pinned);
+        let (mut jobs, later_uses) = jobs(settings, &mut self.state_dict, table, plan, entries);
         let mut report = StepReport {
             skipped: false,
             grad_norm: None,
             updated: 0,
             kernels: Vec::new(),
-            pending: device_decides(settings, &jobs),
-            warnings: self.warnings.of_step(settings, &jobs),
+            pending: settings.decide_on_device
+                && policy.needs_norm()
+                && executor::can_decide(&jobs, settings.variant),
+            warnings: warnings(settings, &jobs, &mut self.logged),
         };
 
         let mut grad_scale = self.scaler.host.scale.recip();
         if report.pending {
-            self.scaler
-                .move_to(&jobs[0].device(), policy.dynamic.is_some())?;
+            (self.scaler).move_to(&jobs[0].device(), policy.dynamic.is_some())?;
         } else if policy.needs_norm() {
             let scale_state = self.scaler.on_host()?;
-            let norm = executor::global_norm(&mut jobs, scale_state.scale.recip())?;
+            let mut norm = executor::global_norm(&mut jobs, scale_state.scale.recip())?;
+            if norm * policy.clip_factor(norm) > LARGEST_F32_NORM
+                && jobs.iter().any(|job| job.precision != Precision::F64)
+            {
+                norm = f64::INFINITY;
+            }
             if !norm.is_finite() && !policy.expects_skips() {
                 return Err(Error::NonFiniteNorm { norm });
             }
@@ -87,59 +131,58 @@ impl Stepper {
             self.scaler.host.count(true, policy.dynamic);
             Scaling::Known(grad_scale)
         };
-        let overwrite = self.overwrite;
-        apply(jobs, &plan, later_uses, Pass { scaling, overwrite });
-        for update in &plan {
-            slots[update.slot].updated = true;
+
+        // They would keep the buffer from being written in place.
+        later_uses.into_iter().for_each(|row| row.value = None);
+        let tracking = |job: &mut Job<'_>| detach(job.param).expect(FILLED);
+        let trackings: Vec<Tracking> = jobs.iter_mut().map(tracking).collect();
+        executor::run(&mut jobs, Pass { scaling, overwrite });
+        for ((job, tracking), update) in jobs.into_iter().zip(trackings).zip(plan) {
+            *job.param = (job.param.take()).map(|weights| tracking.attach(weights, update.id));
         }
         Ok(report)
     }
+
+    fn count_idle_step(&mut self, plan: &[Planned], entries: &[Option<usize>]) {
+        let all = self.state_dict.entries_mut();
+        for entry in all.iter_mut().filter(|entry| entry.state.is_some()) {
+            entry.idle_steps += 1;
+        }
+        for update in plan {
+            all[entries[update.row].expect(ENTERED)].idle_steps = 0;
+        }
+    }
 }
 
-/// A device keeps its scale state in f32, and sees only its own gradients.
-fn device_decides(settings: &AdamWBuilder, jobs: &[Job<'_>]) -> bool {
-    let fits = |job: &Job<'_>| {
-        job.kernel == Kernel::CubeCl
-            && job.precision != Precision::F64
-            && job.device() == jobs[0].device()
-    };
-    settings.decide_on_device
-        && settings.policy.needs_norm()
-        && !jobs.is_empty()
-        && jobs.iter().all(fits)
-}
+const ENTERED: &str = "each parameter with a gradient has an entry of its own";
 
-/// A further use of a parameter that is updated, and the position of that update in the plan.
-type LaterUse<'a> = (&'a mut Slot, usize);
-
+/// One job for each update of the plan, and the later uses of the weights that they update.
 fn jobs<'a>(
     settings: &AdamWBuilder,
     state_dict: &'a mut StateDict,
-    slots: &'a mut [Slot],
+    rows: &'a mut [Parameter],
     plan: &[Planned],
-    entries: &[usize],
-) -> (Vec<Job<'a>>, Vec<LaterUse<'a>>) {
+    entries: &[Option<usize>],
+) -> (Vec<Job<'a>>, Vec<&'a mut Parameter>) {
     let mut free: Vec<_> = state_dict.entries_mut().iter_mut().map(Some).collect();
     let (mut jobs, mut later_uses) = (Vec::with_capacity(plan.len()), Vec::new());
-    for (slot, &entry) in slots.iter_mut().zip(entries) {
-        if let Some(first) = slot.tied_to {
-            let planned = plan.binary_search_by_key(&first, |update| update.slot);
-            later_uses.extend(planned.map(|planned| (slot, planned)));
-        } else if slot.grad.is_some() {
+    for (row, entry) in rows.iter_mut().zip(entries) {
+        if let Some(first) = row.tied_to {
+            let planned = plan.binary_search_by_key(&first, |update| update.row);
+            later_uses.extend(planned.map(|_| row));
+        } else if row.grad.is_some() {
             let update = &plan[jobs.len()];
-            let entry = free[entry]
-                .take()
-                .expect("each parameter has its own entry");
+            let entry = entry.and_then(|entry| free[entry].take()).expect(ENTERED);
             jobs.push(Job {
                 noise_seed: (settings.variant.bf16_moments)
                     .then(|| entry.noise_seed(settings.seed)),
-                path: &slot.path,
-                param: &mut slot.value,
-                grad: &mut slot.grad,
+                path: &row.path,
+                param: &mut row.value,
+                grad: &mut row.grad,
                 state: &mut entry.state,
                 precision: update.precision,
                 kernel: update.kernel,
-                rule: &entry.owner.as_ref().expect("the entry was entered").1,
+                rule: &entry.owner.as_ref().expect(ENTERED).1,
                 lr: update.lr,
             });
         }
@@ -147,26 +190,14 @@ fn jobs<'a>(
     (jobs, later_uses)
 }
 
-fn apply(mut jobs: Vec<Job<'_>>, plan: &[Planned], later_uses: Vec<LaterUse<'_>>, pass: Pass<'_>) {
-    let mut later = Vec::new();
-    for (slot, planned) in later_uses {
-        let tracking = detach(&mut slot.value);
-        slot.value = None;
-        later.push((slot, planned, tracking));
+fn warnings(settings: &AdamWBuilder, jobs: &[Job<'_>], logged: &mut Vec<Warning>) -> Vec<Warning> {
+    let fell_back = |job: &&Job<'_>| job.kernel == Kernel::Portable && settings.kernel.is_none();
+    let warning = jobs.iter().find(fell_back).map(|job| Warning::Portable {
+        device: format!("{:?}", job.device()),
+    });
+    if let Some(warning) = warning.as_ref().filter(|warning| !logged.contains(warning)) {
+        log::warn!("{warning}");
+        logged.push(warning.clone());
     }
-    let trackings: Vec<Tracking> = jobs.iter_mut().map(|job| detach(job.param)).collect();
-
-    executor::run(&mut jobs, pass);
-
-    for ((job, tracking), update) in jobs.iter_mut().zip(&trackings).zip(plan) {
-        tracking.attach(job.param, update.id);
-    }
-    for (slot, planned, tracking) in later {
-        (slot.value, slot.updated) = (jobs[planned].param.clone(), true);
-        // Sharing the autodiff node too makes the next backward pass add up the uses' gradients.
-        if tracking != trackings[planned] {
-            detach(&mut slot.value);
-            tracking.attach(&mut slot.value, slot.id);
-        }
-    }
+    Vec::from_iter(warning)
 }

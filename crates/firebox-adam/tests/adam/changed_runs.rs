@@ -91,16 +91,36 @@ fn loading_under_other_betas_says_so() {
     same.load(&path, &model).unwrap();
     assert!(same.last_load().unwrap().other_betas.is_empty());
 
-    // A save before the next step still has the moments of the old betas.
-    for _ in 0..2 {
-        let mut adam = adamw();
-        adam.load(&path, &model).unwrap();
-        let [other] = &adam.last_load().unwrap().other_betas[..] else {
-            panic!("{:?}", adam.last_load())
-        };
-        assert_eq!(other.parameters, ["bias"]);
-        assert_eq!((other.saved, other.now), ((0.5, 0.9), (0.9, 0.999)));
-        adam.save(&path).unwrap();
+    let mut adam = adamw();
+    adam.load(&path, &model).unwrap();
+    let [other] = &adam.last_load().unwrap().other_betas[..] else {
+        panic!("{:?}", adam.last_load())
+    };
+    assert_eq!(other.parameters, ["bias"]);
+    assert_eq!((other.saved, other.now), ((0.5, 0.9), (0.9, 0.999)));
+}
+
+/// Under a steady gradient, Adam moves each weight by the rate, whatever its betas.
+#[test]
+fn the_bias_correction_stays_right_under_other_betas() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    let ones = || single(Tensor::<1>::ones([64], &Device::flex()));
+    for (bf16, tolerance) in [(false, 1e-5), (true, 1e-2)] {
+        let settings = AdamW::builder()
+            .weight_decay(0.0)
+            .amsgrad(true)
+            .bf16_moments(bf16);
+        let (mut adam, mut params) = (settings.clone().betas(0.5, 0.9).build().unwrap(), ones());
+        (0..3).for_each(|_| adam.step_named(0.1, &mut params, ones()).unwrap());
+        // A save before the next step must not have them rescaled twice.
+        for _ in 0..2 {
+            adam.save(&path).unwrap();
+            adam = settings.clone().build().unwrap();
+            adam.load_named(&path, &params).unwrap();
+        }
+        adam.step_named(0.1, &mut params, ones()).unwrap();
+        assert!(relative_error(&vector(&params, "w"), &[0.6; 64]) < tolerance);
     }
 }
 

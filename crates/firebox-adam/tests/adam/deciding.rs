@@ -126,11 +126,7 @@ fn state_files_load_both_ways_and_the_setting_can_change_in_a_run() {
 #[test]
 fn a_norm_that_is_not_finite_skips_the_step_and_is_an_error_once_it_is_asked_for() {
     let Some(device) = wgpu() else { return };
-    let mut adam = settings()
-        .skip_non_finite(false)
-        .decide_on_device(true)
-        .build()
-        .unwrap();
+    let mut adam = adamw();
     let mut params = params(&device);
     let before = all(&params);
     step(&mut adam, &mut params, 4, &device);
@@ -140,6 +136,13 @@ fn a_norm_that_is_not_finite_skips_the_step_and_is_an_error_once_it_is_asked_for
         Err(Error::SkippedOnDevice { steps: 1 })
     ));
     assert!(adam.wait_for_step().unwrap().unwrap().skipped);
+
+    let folder = tempfile::tempdir().unwrap();
+    step(&mut adam, &mut params, 8, &device);
+    let error = adam.save(folder.path().join("state")).unwrap_err();
+    assert!(matches!(error, Error::SkippedOnDevice { steps: 1 }));
+    adam.load_named(folder.path().join("state"), &params)
+        .unwrap();
 }
 
 #[test]

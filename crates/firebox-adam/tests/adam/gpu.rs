@@ -90,7 +90,9 @@ fn every_option_fits_8_storage_buffers_and_has_no_64_bit_type() {
                 .amsgrad(true)
                 .decay(Decay::L2)
                 .clip_global_norm(1.0)
-                .loss_scale(2.0);
+                .loss_scale(2.0)
+                // As on a device that binds no more.
+                .decide_on_device(false);
             let held = single(tensor(pattern(0, 8), [8], dtype, &device));
             let mut params = held.clone();
             settings
@@ -146,7 +148,9 @@ fn state_past_the_devices_buffer_limit_refuses_the_step_whole() {
     let large = Tensor::<1>::ones([len], (&device, DType::F16));
     let tensors = || single(patterned(0, [8], &device)).with("x", large.clone());
     for kernel in [Kernel::CubeCl, Kernel::Portable] {
-        let (mut adam, mut params) = (AdamW::builder().kernel(kernel).build().unwrap(), tensors());
+        // The portable check needs a buffer of that size too, and would fail first.
+        let settings = (AdamW::builder().kernel(kernel)).check_finite(kernel == Kernel::CubeCl);
+        let (mut adam, mut params) = (settings.build().unwrap(), tensors());
         let error = adam
             .step_named(0.5, &mut params, tensors())
             .unwrap_err()

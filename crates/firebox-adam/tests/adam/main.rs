@@ -1,8 +1,10 @@
 //! One test binary, because each one links all of Burn.
 
 mod allocation;
+mod average;
 mod bf16_moments;
 mod changed_runs;
+mod clones;
 mod deciding;
 mod dispatches;
 mod drop_in;
@@ -17,4 +19,3 @@ mod saved_state;
 mod shared_paths;
 mod snapshots;
 mod support;
-mod warnings;

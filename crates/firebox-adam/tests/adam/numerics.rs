@@ -37,7 +37,10 @@ fn an_f16_gradient_of_300_clips_to_norm_1() {
         let half = |value| single(tensor(vec![value], [1], DType::F16, &device));
         let mut adam = clipping_to_1();
         adam.step_named(1e-3, &mut half(0.0), half(300.0)).unwrap();
-        assert_eq!(adam.last_step().unwrap().grad_norm, Some(300.0));
+        assert_eq!(
+            adam.wait_for_step().unwrap().unwrap().grad_norm,
+            Some(300.0)
+        );
         assert_close(&saved_plane(&adam, "w:exp_avg"), &[1.0], &device);
     }
 }
@@ -50,7 +53,7 @@ fn gradients_3_and_4_in_two_tensors_clip_to_three_and_four_fifths() {
         let mut adam = clipping_to_1();
         adam.step_named(1e-3, &mut two(0.0, 0.0), two(3.0, 4.0))
             .unwrap();
-        assert_eq!(adam.last_step().unwrap().grad_norm, Some(5.0));
+        assert_eq!(adam.wait_for_step().unwrap().unwrap().grad_norm, Some(5.0));
         let clipped = [
             saved_plane(&adam, "a:exp_avg"),
             saved_plane(&adam, "b:exp_avg"),
@@ -74,7 +77,7 @@ fn the_norm_of_a_long_tensor_counts_every_element() {
             let mut adam = clipping_to_1();
             adam.step_named(1e-3, &mut long(0), long(1)).unwrap();
             assert_close(
-                &[adam.last_step().unwrap().grad_norm.unwrap()],
+                &[adam.wait_for_step().unwrap().unwrap().grad_norm.unwrap()],
                 &[expected],
                 &device,
             );
@@ -103,7 +106,7 @@ fn a_skipped_step_is_reported_and_touches_nothing() {
             );
             let model = adam.step(0.01, model, grads).unwrap();
 
-            let report = adam.last_step().unwrap();
+            let report = adam.wait_for_step().unwrap().unwrap();
             assert!(report.skipped && report.updated == 0, "{report:?}");
             assert_eq!(
                 (model.values(), saved_plane(&adam, "weight:exp_avg")),

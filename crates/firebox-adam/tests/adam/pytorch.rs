@@ -126,8 +126,8 @@ fn groups_agree_with_pytorch() {
     case(
         "groups",
         AdamW::builder()
-            .weight_decay(0.1)
-            .group(biases().lr_scale(9.0))
+            .weight_decay(9.0)
+            .group(Group::new(ParamGroup::all()).weight_decay(0.1))
             .group(winner),
     )
     .check();

@@ -97,6 +97,57 @@ fn a_gradient_of_the_wrong_rank_dtype_or_device_hands_the_model_back() {
 }
 
 #[test]
+fn gradients_that_are_not_finite_are_refused_by_default() {
+    for (device, bad) in cpus().iter().zip([f64::NAN, 1e30]) {
+        let message = refusal(device, 0.01, |model, grads| {
+            *grads = model.scaled_grads(1, bad)
+        });
+        assert!(message.contains("skip_non_finite"), "{message}");
+    }
+}
+
+#[test]
+fn the_gradients_of_another_model_are_refused() {
+    for device in devices() {
+        let message = refusal(&device, 0.01, |_, grads| {
+            *grads = Pair::new(&device).grads(0)
+        });
+        assert!(message.contains("no parameter has a gradient"), "{message}");
+    }
+}
+
+#[test]
+fn a_group_that_matches_nothing_or_whose_members_a_later_one_takes_is_refused() {
+    let path = ParamGroup::from_path;
+    for (groups, unused, members) in [
+        ([path("bias"), path("norm.weight")], 1, "norm.weight"),
+        ([path("bias"), ParamGroup::all()], 0, "bias"),
+    ] {
+        let settings =
+            (groups.into_iter().map(Group::new)).fold(AdamW::builder(), |s, g| s.group(g));
+        let (mut adam, mut model) = (settings.build().unwrap(), Pair::new(&Device::flex()));
+        for _ in 0..2 {
+            let grads = model.grads(0);
+            let error;
+            (error, model) = adam.step(0.01, model, grads).unwrap_err().into_parts();
+            assert!(matches!(error, Error::UnusedGroup { index, .. } if index == unused));
+            let text = error.to_string();
+            assert!(
+                text.contains(members) && text.contains(r#"["weight", "bias"]"#),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_portable_kernel_is_no_mistake_when_it_was_asked_for() {
+    let mut adam = AdamW::builder().kernel(Kernel::Portable).build().unwrap();
+    Pair::new(&Device::flex()).stepped(&mut adam, 0..1);
+    assert_eq!(adam.last_step().unwrap().warnings, []);
+}
+
+#[test]
 fn a_kernel_that_the_device_lacks_is_refused() {
     let model = Pair::new(&Device::flex());
     let grads = model.grads(0);

@@ -249,14 +249,14 @@ fn a_file_without_a_usable_header_is_refused() {
 #[test]
 fn a_newer_format_is_refused() {
     let error = load_error(AdamW::builder(), &like_pair(), |bytes| {
-        replace(bytes, r#"format":"1""#, r#"format":"3""#)
+        replace(bytes, r#"format":"1""#, r#"format":"4""#)
     });
     assert!(
         matches!(
             error,
             Error::NewerFormat {
-                found: 3,
-                supported: 2,
+                found: 4,
+                supported: 3,
                 ..
             }
         ),

@@ -2,12 +2,15 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
+    thread,
 };
+
+use firebox_adam::AdamW;
 
 use super::{
     error::{CheckpointError, Result},
-    folder::{Best, Folder, sync},
-    manifest::Manifest,
+    folder::{Folder, sync},
+    manifest::Best,
     saved::Checkpoint,
     snapshot::Snapshot,
     writer::Writer,
@@ -35,13 +38,19 @@ const LOCK: &str = ".checkpoint-lock";
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Panics
+///
+/// Dropping it waits for a checkpoint in the background. If that fails, no call is left to return
+/// the error, and the program must not end as if its work were saved: so the drop panics. End a
+/// run with [`save`](Self::save) or [`wait`](Self::wait) to get the error instead.
 #[derive(Debug)]
 pub struct Checkpoints {
     folder: Folder,
     writer: Option<Writer>,
     damaged: Vec<CheckpointError>,
-    /// Whether anything has been read from the folder or saved to it.
-    is_used: bool,
+    /// The run that has been found to own the folder.
+    owner: Option<u64>,
     lock: File,
 }
 
@@ -70,29 +79,27 @@ impl Checkpoints {
             Err(TryLockError::Error(cause)) => return Err(CheckpointError::io(&path)(cause)),
         }
         Ok(Self {
-            folder: Folder {
-                path,
-                keep_last: 3,
-                keep_best: None,
-            },
+            folder: Folder::open(path)?,
             writer: None,
             damaged: Vec::new(),
-            is_used: false,
+            owner: None,
             lock,
         })
     }
 
-    /// Each save deletes all but this many of the newest checkpoints. 0 counts as 1. Default: 3.
+    /// Each save deletes all but this many of the newest checkpoints. 0 counts as 1. The folder
+    /// remembers it for later runs. Default: 3.
     #[must_use]
     pub fn keep_last(mut self, checkpoints: usize) -> Self {
-        self.folder.keep_last = checkpoints.max(1);
+        self.folder.retention.keep_last = Some(checkpoints.max(1));
         self
     }
 
-    /// Also keeps the checkpoint with the best [metric](Snapshot::metric), however old.
+    /// Also keeps the checkpoint with the best [metric](Snapshot::metric), however old. The folder
+    /// remembers it for later runs, until one says `None`.
     #[must_use]
-    pub fn keep_best(mut self, best: Best) -> Self {
-        self.folder.keep_best = Some(best);
+    pub fn keep_best(mut self, best: impl Into<Option<Best>>) -> Self {
+        self.folder.retention.keep_best = best.into();
         self
     }
 
@@ -100,12 +107,15 @@ impl Checkpoints {
     ///
     /// # Errors
     ///
-    /// It cannot be written. Or it was, but the last one that went to the background was not.
+    /// It cannot be written, a weight is not finite, or the folder is another run's. Or it was written,
+    /// but the last one that went to the background was not, or a GPU has skipped steps unasked.
     pub fn save(&mut self, snapshot: Snapshot<'_>) -> Result<PathBuf> {
-        let snapshot = self.admit(snapshot)?;
-        let earlier = self.wait();
+        let (snapshot, earlier) = self.admit(snapshot)?;
+        let optimizer = snapshot.source;
         let path = self.folder.commit(snapshot)?;
-        earlier.map(|_| path)
+        earlier?;
+        optimizer.map_or(Ok(()), AdamW::check_skips)?;
+        Ok(path)
     }
 
     /// Hands a checkpoint to another thread, after waiting for the one before. Until it is written,
@@ -113,20 +123,19 @@ impl Checkpoints {
     ///
     /// # Errors
     ///
-    /// A value cannot be serialized. Or the one before was not written; this one is tried all the same.
+    /// A value cannot be serialized, or the folder is another run's. Or the one before was not
+    /// written; this one is tried all the same.
     pub fn save_in_background(&mut self, snapshot: Snapshot<'_>) -> Result<()> {
-        let snapshot = self.admit(snapshot)?;
-        let earlier = self.wait();
+        let (snapshot, earlier) = self.admit(snapshot)?;
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => none.insert(Writer::spawn(&self.folder.path)?),
         };
         writer.start(self.folder.clone(), snapshot.into_owned());
-        earlier.map(drop)
+        earlier
     }
 
-    /// Waits for the checkpoint in the background, if there is one, and returns its folder. Dropping
-    /// waits too, but can only log a failure.
+    /// Waits for the checkpoint in the background, if there is one, and returns its folder.
     ///
     /// # Errors
     ///
@@ -150,9 +159,9 @@ impl Checkpoints {
     ///
     /// # Errors
     ///
-    /// [`keep_best`](Self::keep_best) was not called. Those of [`newest`](Self::newest).
+    /// [`keep_best`](Self::keep_best) was never called for this folder. Those of [`newest`](Self::newest).
     pub fn best(&mut self) -> Result<Option<Checkpoint>> {
-        let best = self.folder.keep_best.ok_or(CheckpointError::NoRanking)?;
+        let best = (self.folder.retention.keep_best).ok_or(CheckpointError::NoRanking)?;
         self.wait()?;
         self.first_sound(self.folder.best_first(best)?)
     }
@@ -164,7 +173,6 @@ impl Checkpoints {
     }
 
     fn first_sound(&mut self, candidates: Vec<PathBuf>) -> Result<Option<Checkpoint>> {
-        self.is_used = true;
         let mut passed_over = Vec::new();
         for path in candidates {
             let sound = match Checkpoint::open(&path) {
@@ -185,26 +193,29 @@ impl Checkpoints {
         (passed_over.into_iter().next()).map_or(Ok(None), |(_, error)| Err(error))
     }
 
-    fn admit<'a>(&mut self, snapshot: Snapshot<'a>) -> Result<Snapshot<'a>> {
-        if !std::mem::replace(&mut self.is_used, true)
-            && let Some(newest) = self.folder.newest_first()?.first()
-            && Manifest::read(newest).is_ok_and(|saved| saved.batches > snapshot.batches())
-        {
-            log::warn!(
-                "{} is further on than this run, which did not resume from it and will replace it",
-                newest.display()
-            );
+    /// Also waits for the checkpoint before, and returns how that went.
+    fn admit<'a>(&mut self, snapshot: Snapshot<'a>) -> Result<(Snapshot<'a>, Result<()>)> {
+        let snapshot = snapshot.checked()?;
+        if self.owner == Some(snapshot.lineage.run) {
+            return Ok((snapshot, self.wait().map(drop)));
         }
-        snapshot.checked()
+        // What is still being written would make the folder its run's.
+        self.wait()?;
+        self.folder.check_owner(snapshot.lineage)?;
+        self.owner = Some(snapshot.lineage.run);
+        Ok((snapshot, Ok(())))
     }
 }
 
 impl Drop for Checkpoints {
     fn drop(&mut self) {
-        if let Err(error) = self.wait() {
-            log::error!("{error}");
-        }
+        let last = self.wait();
         // A child process that is just starting shares the lock, so closing might not release it.
         let _ = self.lock.unlock();
+        match last {
+            Err(error) if thread::panicking() => log::error!("{error}"),
+            Err(error) => panic!("{error}"),
+            Ok(_) => {}
+        }
     }
 }

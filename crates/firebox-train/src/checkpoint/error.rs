@@ -22,6 +22,25 @@ pub enum CheckpointError {
         /// The folder.
         path: PathBuf,
     },
+    /// A folder holds the checkpoints of a run that the saving one was not restored from.
+    #[error(
+        "{} holds the checkpoints of another run, which saving would delete; restore `newest()` to go on with that run, or give this one a folder of its own",
+        path.display()
+    )]
+    OtherRun {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// A model that is ruined would push out the checkpoints to go back to.
+    #[error(
+        "`{parameter}` holds {value}, so no checkpoint was written; go back to the newest one, with a lower rate or with clipping"
+    )]
+    NonFinite {
+        /// The weight or the running statistic.
+        parameter: String,
+        /// Its first value that is not finite.
+        value: f64,
+    },
     /// A file of a checkpoint is missing, or is not what was written.
     #[error("{} is damaged: {reason}", path.display())]
     Damaged {
@@ -45,7 +64,7 @@ pub enum CheckpointError {
     Unfit {
         /// The checkpoint.
         path: PathBuf,
-        /// A parameter's path, a value's name, or `schedule`.
+        /// A parameter's path, a value's name, `schedule` or `accumulate`.
         part: String,
         /// What was expected and what was found.
         reason: String,
@@ -67,7 +86,8 @@ pub enum CheckpointError {
     /// The thread that wrote a checkpoint panicked, as Burn does on a lost device.
     #[error("the writing thread panicked")]
     Panicked,
-    /// The optimizer's state does not fit the model or the optimizer's settings.
+    /// The optimizer's state does not fit the model or the settings, its device cannot be read, or
+    /// that has skipped steps.
     #[error(transparent)]
     Optimizer(#[from] firebox_adam::Error),
 }

@@ -7,9 +7,11 @@ use std::{
 
 use super::{
     error::{CheckpointError, Result},
-    manifest::Manifest,
+    manifest::{Best, Manifest, Retention, is_ours},
     snapshot::Snapshot,
+    sync::sync_folder,
 };
+use crate::recipe::Lineage;
 
 const WHOLE: &str = "checkpoint-";
 const DAMAGED: &str = "damaged-";
@@ -17,23 +19,37 @@ const DAMAGED: &str = "damaged-";
 const DRAFT: &str = ".checkpoint-draft";
 const TRASH: &str = ".checkpoint-trash";
 
-/// Which [metric](crate::Snapshot::metric) is best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Best {
-    /// As for a loss.
-    Lowest,
-    /// As for an accuracy.
-    Highest,
-}
+const DEFAULT_KEEP_LAST: usize = 3;
 
 #[derive(Clone, Debug)]
 pub(super) struct Folder {
     pub path: PathBuf,
-    pub keep_last: usize,
-    pub keep_best: Option<Best>,
+    pub retention: Retention,
 }
 
 impl Folder {
+    /// With the rule that its newest checkpoint was saved under.
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let retention = Retention::default();
+        let mut folder = Self { path, retention };
+        if let Some((_, newest)) = folder.readable()?.first() {
+            folder.retention = newest.retention;
+        }
+        Ok(folder)
+    }
+
+    /// Refuses a run that has neither written a checkpoint here nor was restored from one, unless there are none.
+    pub fn check_owner(&self, Lineage { run, parent }: Lineage) -> Result<()> {
+        let mut authors = (self.readable()?.into_iter()).map(|(_, manifest)| manifest.author());
+        if authors.any(|author| author == run || Some(author) == parent)
+            || self.newest_first()?.is_empty()
+        {
+            return Ok(());
+        }
+        let path = self.path.clone();
+        Err(CheckpointError::OtherRun { path })
+    }
+
     /// The checkpoints, newest first.
     pub fn newest_first(&self) -> Result<Vec<PathBuf>> {
         let mut numbered = self.numbered(WHOLE)?;
@@ -41,32 +57,41 @@ impl Folder {
         Ok(numbered.into_iter().map(|(_, path)| path).collect())
     }
 
-    /// The checkpoints that have a metric, best first. Of equals, the older is better.
+    /// The checkpoints that have a metric, best first. Of equals, the older is better. Any of those
+    /// without a readable manifest may be the best, so they come before all.
     pub fn best_first(&self, best: Best) -> Result<Vec<PathBuf>> {
-        let sign = if best == Best::Lowest { 1.0 } else { -1.0 };
-        let mut ranked = Vec::new();
-        for path in self.newest_first()?.into_iter().rev() {
-            match Manifest::read(&path) {
-                Ok(manifest) => ranked.extend(manifest.metric.map(|metric| (sign * metric, path))),
-                Err(error @ CheckpointError::Damaged { .. }) => {
-                    log::warn!("{error}; that checkpoint cannot be ranked");
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(ranked.into_iter().map(|(_, path)| path).collect())
+        let (known, mut paths) = (self.readable()?, self.newest_first()?);
+        paths.retain(|path| known.iter().all(|(known, _)| known != path));
+        paths.extend(
+            ranked(&known, best)
+                .into_iter()
+                .map(|(path, _)| path.clone()),
+        );
+        Ok(paths)
+    }
+
+    /// The checkpoints whose manifests this release can read, newest first.
+    fn readable(&self) -> Result<Vec<(PathBuf, Manifest)>> {
+        let read = |path: PathBuf| match Manifest::read(&path) {
+            Err(CheckpointError::Damaged { .. } | CheckpointError::NewerFormat { .. }) => None,
+            other => Some(other.map(|manifest| (path, manifest))),
+        };
+        self.newest_first()?.into_iter().filter_map(read).collect()
     }
 
     /// Writes the next checkpoint, and only then deletes those that it makes needless.
     pub fn commit(&self, snapshot: Snapshot<'_>) -> Result<PathBuf> {
         let numbers = [self.numbered(WHOLE)?, self.numbered(DAMAGED)?].concat();
         let last = numbers.iter().map(|(number, _)| *number).max().unwrap_or(0);
-        let path = (self.path).join(format!("{WHOLE}{:06}", last.saturating_add(1)));
+        // Another trainer's folder may have the next name.
+        let path = (last.saturating_add(1)..=u64::MAX)
+            .map(|number| self.path.join(format!("{WHOLE}{number:06}")))
+            .find(|path| !path.exists())
+            .ok_or_else(|| CheckpointError::io(&self.path)(io::ErrorKind::AlreadyExists.into()))?;
 
         let draft = self.cleared(DRAFT)?;
         fs::create_dir(&draft).map_err(CheckpointError::io(&draft))?;
-        let written = snapshot.write(&draft).and_then(|()| {
+        let written = snapshot.write(&draft, self.retention).and_then(|()| {
             sync(&draft)?;
             fs::rename(&draft, &path).map_err(CheckpointError::io(&path))
         });
@@ -91,12 +116,29 @@ impl Folder {
 
     /// What has no readable manifest may be the best, or a newer release's: it stays, and does not count.
     fn prune(&self) -> Result<()> {
-        let ranked = self.keep_best.map(|best| self.best_first(best));
-        let best = ranked.transpose()?.and_then(|all| all.into_iter().next());
-        let mut known = self.newest_first()?;
-        known.retain(|path| Manifest::read(path).is_ok());
-        let older = known.iter().skip(self.keep_last);
-        for path in older.filter(|&path| Some(path) != best.as_ref()) {
+        let Retention {
+            keep_last,
+            keep_best,
+        } = self.retention;
+        let known = self.readable()?;
+        // Format 1 does not say what rule it was kept under, so it stays under any that is possible.
+        let is_unruled = |manifest: &Manifest| manifest.format == 1;
+        let mut kept = Vec::new();
+        for best in [Best::Lowest, Best::Highest] {
+            let may_be_best =
+                |manifest| keep_best.map_or(is_unruled(manifest), |rule| rule == best);
+            let ranked = ranked(&known, best).into_iter();
+            kept.extend(
+                ranked
+                    .filter(|(_, manifest)| may_be_best(manifest))
+                    .map(|(path, _)| path)
+                    .next(),
+            );
+        }
+        for (path, manifest) in known.iter().skip(keep_last.unwrap_or(DEFAULT_KEEP_LAST)) {
+            if kept.contains(&path) || keep_last.is_none() && is_unruled(manifest) {
+                continue;
+            }
             fs::rename(path, self.cleared(TRASH)?).map_err(CheckpointError::io(path))?;
         }
         self.cleared(TRASH).map(drop)
@@ -117,19 +159,28 @@ impl Folder {
         let numbered = |entry: fs::DirEntry| {
             let name = entry.file_name();
             let number = name.to_str()?.strip_prefix(prefix)?.parse().ok()?;
-            // Other trainers write `checkpoint-500`, which is not ours to judge.
-            (name == *format!("{prefix}{number:06}")).then(|| (number, entry.path()))
+            let is_numbered = name == *format!("{prefix}{number:06}");
+            (is_numbered && is_ours(&entry.path())).then(|| (number, entry.path()))
         };
         let entries = entries.map_err(CheckpointError::io(&self.path))?;
         Ok(entries.into_iter().filter_map(numbered).collect())
     }
 }
 
-/// Makes a folder's entries durable. Only Unix can open a folder for that.
+/// Those that have a metric, best first.
+fn ranked(newest_first: &[(PathBuf, Manifest)], best: Best) -> Vec<&(PathBuf, Manifest)> {
+    let sign = if best == Best::Lowest { 1.0 } else { -1.0 };
+    let oldest_first = newest_first.iter().rev();
+    let mut ranked: Vec<_> = oldest_first
+        .filter_map(|checkpoint| Some((sign * checkpoint.1.metric?, checkpoint)))
+        .collect();
+    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    ranked
+        .into_iter()
+        .map(|(_, checkpoint)| checkpoint)
+        .collect()
+}
+
 pub(super) fn sync(folder: &Path) -> Result<()> {
-    if cfg!(unix) {
-        (fs::File::open(folder).and_then(|folder| folder.sync_all()))
-            .map_err(CheckpointError::io(folder))?;
-    }
-    Ok(())
+    sync_folder(folder).map_err(CheckpointError::io(folder))
 }

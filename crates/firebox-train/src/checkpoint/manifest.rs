@@ -8,11 +8,15 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::error::{CheckpointError, Result};
+use super::{
+    error::{CheckpointError, Result},
+    settings::Rates,
+};
+use crate::mean::Mean;
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 pub(super) const MODEL: &str = "model.safetensors";
 pub(super) const OPTIMIZER: &str = "optimizer.safetensors";
@@ -27,14 +31,42 @@ const MANIFEST_CHECKSUM: &str = "checkpoint.xxh3";
 /// Small enough to be still in the cache when it is hashed.
 const CHUNK: usize = 1 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Which [metric](crate::Snapshot::metric) is best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Best {
+    /// As for a loss.
+    Lowest,
+    /// As for an accuracy.
+    Highest,
+}
+
+/// What the user has said about which checkpoints to keep.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Retention {
+    pub keep_last: Option<usize>,
+    pub keep_best: Option<Best>,
+}
+
+/// Format 1 has only the fields that are not optional, `seed` and `metric`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub format: u32,
+    pub run: Option<u64>,
     pub batches: u64,
     pub seed: Option<u64>,
+    pub group: Option<usize>,
     pub accumulated_batches: usize,
     pub accumulated_weight: f64,
+    pub accumulated_loss_scale: Option<f64>,
+    pub accumulated_rate: Option<Rates<f64>>,
+    pub loss: Option<Mean<f64>>,
+    #[serde(default)]
+    pub lora_scales: BTreeMap<String, f64>,
+    pub schedule: Option<Rates<Vec<f64>>>,
     pub metric: Option<f64>,
+    #[serde(default)]
+    pub retention: Retention,
     pub files: BTreeMap<String, Digest>,
 }
 
@@ -44,7 +76,22 @@ pub(super) struct Digest {
     xxh3: String,
 }
 
+/// Other trainers name their folders as we do, and some have a `model.safetensors` too.
+pub(super) fn is_ours(folder: &Path) -> bool {
+    let has = |file| folder.join(file).try_exists().unwrap_or(true);
+    folder.is_dir()
+        && [MANIFEST, MANIFEST_CHECKSUM, OPTIMIZER]
+            .into_iter()
+            .any(has)
+}
+
 impl Manifest {
+    /// The run that wrote it. Format 1 does not say, so each such checkpoint counts as a run of its own.
+    pub fn author(&self) -> u64 {
+        let checksums = || String::from_iter(self.files.values().map(|file| file.xxh3.as_str()));
+        self.run.unwrap_or_else(|| xxh3_64(checksums().as_bytes()))
+    }
+
     /// Writes one of the checkpoint's files durably, and enters it.
     pub fn add(
         &mut self,
@@ -145,7 +192,7 @@ fn write(path: &Path, fill: impl FnOnce(&mut PartWriter) -> io::Result<()>) -> R
         out.inner.get_ref().sync_all()?;
         Ok(out.digest())
     });
-    written.map_err(CheckpointError::io(path))
+    written.map_err(|cause| cause.downcast().unwrap_or_else(CheckpointError::io(path)))
 }
 
 fn digest(bytes: &[u8]) -> Digest {

@@ -76,7 +76,8 @@ impl Checkpoint {
     ///
     /// # Errors
     ///
-    /// No schedule was saved, or one of another kind, which Burn would pass over in silence.
+    /// No schedule was saved, or one of another kind or with other settings, which Burn would pass
+    /// over in silence.
     pub fn restore_schedule(&self, schedule: &mut ModuleLrScheduler) -> Result<()> {
         let unfit = |reason| self.unfit("schedule", reason);
         let bytes = (self.part(SCHEDULE)?).ok_or_else(|| unfit("none was saved".to_owned()))?;
@@ -88,6 +89,13 @@ impl Checkpoint {
         if saved != found {
             return Err(unfit(format!(
                 "it is of another kind: {saved} loads as {found}"
+            )));
+        }
+        let forecast = self.manifest.schedule.as_ref();
+        if let Some(departure) = forecast.and_then(|forecast| forecast.departure(&restored)) {
+            return Err(unfit(format!(
+                "it has other settings: {departure}; build it as the saved run did, or leave \
+                 `restore_schedule` out and step the new schedule to where it should be"
             )));
         }
         *schedule = restored;

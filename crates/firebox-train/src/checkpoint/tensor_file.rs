@@ -10,15 +10,18 @@ use burn::{
         Dispatch, DispatchTensor, TensorMetadata,
         ops::{BoolTensorOps, FloatTensorOps, IntTensorOps, QTensorOps},
     },
-    tensor::{Bool, BoolStore, DType, Int, Tensor, TensorData},
+    module::ParamId,
+    tensor::{BoolStore, DType, TensorData},
 };
-use safetensors::{
-    Dtype, SafeTensors,
-    tensor::{Metadata, TensorInfo},
+use firebox_adam::{
+    params::{Parameter, Role, without_autodiff},
+    tensor_file::{self, Planned},
 };
+use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use super::parameters::Parameter;
+use super::error::CheckpointError;
+use crate::finite::first_non_finite;
 
 const RECORDS_KEY: &str = "firebox_train.parameters";
 const BOOL: DType = DType::Bool(BoolStore::Native);
@@ -55,62 +58,94 @@ pub(super) fn label(dtype: DType) -> String {
     }
 }
 
-/// Holds one tensor's values at a time.
-pub(super) fn write(parameters: Vec<Parameter>, out: &mut impl Write) -> io::Result<()> {
-    let (records, mut stored) = plan(parameters)?;
-    // Wide types first keeps every tensor aligned, for readers that map the file.
-    stored.sort_by_key(|parameter| std::cmp::Reverse(file_dtype(parameter.tensor.dtype())));
-    let (mut infos, mut end) = (Vec::new(), 0);
-    for Parameter { name, tensor, .. } in &stored {
-        let (dtype, start) = (file_dtype(tensor.dtype()), end);
-        let shape = match tensor.dtype() {
-            DType::QFloat(_) => vec![read(tensor)?.as_bytes().len()],
-            _ => tensor.shape().to_vec(),
-        };
-        end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
-        let info = TensorInfo {
-            dtype,
-            shape,
-            data_offsets: (start, end),
-        };
-        infos.push((name.clone(), info));
-    }
-    let notes = HashMap::from([(RECORDS_KEY.to_owned(), serde_json::to_string(&records)?)]);
-    let metadata = Metadata::new(Some(notes), infos).map_err(io::Error::other)?;
-    let json = serde_json::to_string(&metadata)?;
-    let padding = json.len().next_multiple_of(8) - json.len();
-    out.write_all(&((json.len() + padding) as u64).to_le_bytes())?;
-    write!(out, "{json}{:padding$}", "")?;
-    (stored.into_iter())
-        .try_for_each(|parameter| out.write_all(read(&parameter.tensor)?.as_bytes()))
+/// A row of the table, with its values or its gradient.
+pub(super) struct Named {
+    name: String,
+    pub path: String,
+    id: ParamId,
+    pub role: Role,
+    pub tensor: DispatchTensor,
 }
 
-/// Also returns the parameters whose values are to be written.
-fn plan(parameters: Vec<Parameter>) -> io::Result<(Vec<Record>, Vec<Parameter>)> {
-    let (mut records, mut stored) = (Vec::new(), Vec::<Parameter>::new());
-    let (mut names, mut first_uses) = (HashSet::new(), HashMap::new());
-    for parameter in parameters {
-        let (name, tensor) = (&parameter.name, &parameter.tensor);
+impl Named {
+    pub fn new(name: &str, row: &Parameter, tensor: &DispatchTensor) -> Self {
+        Self {
+            name: name.to_owned(),
+            path: row.path().to_owned(),
+            id: row.id(),
+            role: row.role(),
+            tensor: without_autodiff(tensor.clone()),
+        }
+    }
+}
+
+/// Refuses values that are not finite. A frozen tensor may be infinite, as an attention mask is.
+pub(super) fn write_weights(tensors: Vec<Named>, out: &mut impl Write) -> io::Result<()> {
+    write(tensors, out, |named, data| {
+        let found = first_non_finite(data, named.role == Role::Frozen);
+        let parameter = named.name.clone();
+        found.map_or(Ok(()), |value| {
+            Err(CheckpointError::NonFinite { parameter, value })
+        })
+    })
+}
+
+/// They may have overflowed, which the group's step will find.
+pub(super) fn write_gradients(tensors: Vec<Named>, out: &mut impl Write) -> io::Result<()> {
+    write(tensors, out, |_, _| Ok(()))
+}
+
+fn write(
+    tensors: Vec<Named>,
+    out: &mut impl Write,
+    check: impl Fn(&Named, &TensorData) -> Result<(), CheckpointError>,
+) -> io::Result<()> {
+    let (records, stored) = plan(tensors)?;
+    let metadata = HashMap::from([(RECORDS_KEY.to_owned(), serde_json::to_string(&records)?)]);
+    tensor_file::write(out, metadata, stored, |named, out| {
+        let data = read(&named.tensor)?;
+        check(&named, &data).map_err(io::Error::other)?;
+        out.write_all(data.as_bytes())
+    })
+}
+
+/// Also returns the tensors whose values are to be written.
+fn plan(tensors: Vec<Named>) -> io::Result<(Vec<Record>, Vec<Planned<Named>>)> {
+    let (mut records, mut stored) = (Vec::new(), Vec::<Planned<Named>>::new());
+    let (mut names, mut by_id) = (HashSet::new(), HashMap::<_, Vec<usize>>::new());
+    for named in tensors {
+        let (name, tensor) = (&named.name, &named.tensor);
         if !names.insert(name.clone()) {
             return Err(io::Error::other(format!(
                 "a shared path was numbered to `{name}`, which another parameter has"
             )));
         }
-        // An id is no proof of a tie: a layer's `valid()` keeps its ids, but not its statistics.
-        let twin = match stored.get(*first_uses.entry(parameter.id).or_insert(stored.len())) {
-            Some(first) if is_same(&first.tensor, tensor)? => Some(&first.name),
-            _ => None,
-        };
+        // Frozen copies are stored once too, for as long as they are equal.
+        let (earlier, mut twin) = (by_id.entry(named.id).or_default(), None);
+        for other in earlier.iter().map(|&index| &stored[index]) {
+            if twin.is_none() && is_same(&other.source.tensor, tensor)? {
+                twin = Some(&other.name);
+            }
+        }
         records.push(Record {
             name: name.clone(),
-            path: parameter.path.clone(),
-            id: parameter.id.to_string(),
+            path: named.path.clone(),
+            id: named.id.to_string(),
             shape: tensor.shape().to_vec(),
             dtype: label(tensor.dtype()),
             tensor: twin.unwrap_or(name).clone(),
         });
         if twin.is_none() {
-            stored.push(parameter);
+            earlier.push(stored.len());
+            stored.push(Planned {
+                name: name.clone(),
+                dtype: file_dtype(tensor.dtype()),
+                shape: match tensor.dtype() {
+                    DType::QFloat(_) => vec![read(tensor)?.as_bytes().len()],
+                    _ => tensor.shape().to_vec(),
+                },
+                source: named,
+            });
         }
     }
     Ok((records, stored))
@@ -132,19 +167,9 @@ fn file_dtype(dtype: DType) -> Dtype {
     }
 }
 
-/// A device hands over its bytes only when they are touched. That happens here, while `tensor`
-/// still keeps a step from writing over them.
 fn read(tensor: &DispatchTensor) -> io::Result<TensorData> {
-    let (dtype, handle) = (tensor.dtype(), tensor.clone());
-    let data = match dtype {
-        DType::Bool(_) => Tensor::<1, Bool>::from_dispatch(handle).try_into_data(),
-        _ if is_integer(dtype) => Tensor::<1, Int>::from_dispatch(handle).try_into_data(),
-        _ => Tensor::<1>::from_dispatch(handle).try_into_data(),
-    };
-    let unreadable = |reason| io::Error::other(firebox_adam::Error::Device { reason });
-    let data = data.map_err(|cause| unreadable(cause.to_string()))?;
-    (data.bytes().read(Default::default())).map_err(|cause| unreadable(cause.to_string()))?;
-    Ok(if dtype.is_bool() {
+    let data = tensor_file::read(tensor).map_err(io::Error::other)?;
+    Ok(if data.dtype().is_bool() {
         data.convert_dtype(BOOL)
     } else {
         data

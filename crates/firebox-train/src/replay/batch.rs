@@ -4,9 +4,12 @@ use burn::{
     backend::{DispatchAutodiffContext, DispatchTensor, TensorMetadata},
     tensor::{DType, Device, Shape},
 };
+use firebox_adam::params::requires_grad;
 
-use super::primitive::{Primitive, primitive, requires_grad};
-use crate::tensors::{Tensors, replace};
+use crate::{
+    cube::{Primitive, primitive},
+    tensors::{Tensors, replace},
+};
 
 /// Batches with one key differ only in their tensors' values.
 pub(super) type Key = (Vec<Outline>, Vec<u64>);

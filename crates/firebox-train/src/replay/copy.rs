@@ -11,7 +11,7 @@ use burn_cubecl::{
 };
 use firebox_adam::cube_queue::{Launch, Queue};
 
-use super::primitive::Primitive;
+use crate::cube::Primitive;
 
 const MOST_PAIRS: usize = 8;
 const UNITS: usize = 64;

@@ -6,7 +6,6 @@
 
 mod batch;
 mod copy;
-mod primitive;
 mod recording;
 mod replayer;
 mod trace;

@@ -7,29 +7,29 @@ use std::{
 };
 
 use burn::{
-    backend::{Cube, TensorMetadata},
+    backend::{Cube, DispatchTensor, TensorMetadata},
     cubecl::{
         client::{Client, Graph},
         server::Handle,
     },
-    module::{Module, ParamId},
+    module::Module,
     tensor::{DType, Shape},
 };
 use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
 use firebox_adam::{
     Error,
     cube_queue::{Launch, Queue},
+    params::Key,
 };
 
 use super::{
     copy::{copies, copy},
-    primitive::{Primitive, plain},
     trace::Fingerprint,
     traced::Traced,
     weights::trainable,
 };
 use crate::{
-    gradients::GradientList,
+    cube::{Primitive, plain},
     report::Reason,
     tensors::{Output, replace},
 };
@@ -38,7 +38,7 @@ pub(super) struct Recording<O> {
     replay: Replay,
     /// Lends its form to each replay's output.
     output: O,
-    graded: Vec<ParamId>,
+    graded: Vec<Key>,
 }
 
 impl<O: Output> Recording<O> {
@@ -50,15 +50,12 @@ impl<O: Output> Recording<O> {
         fingerprint: Fingerprint,
         pass: impl Fn() -> Result<Traced<O>, Error>,
     ) -> Result<Self, Reason> {
-        let weights: Vec<_> = trainable(model)
-            .into_iter()
-            .map(|(_, weight)| weight)
-            .collect();
+        let weights = trainable(model);
         let anchor = &weights[0];
         let run = || {
-            let traced = pass().map_err(|_| Reason::Changed { replays: 0 })?;
+            let traced = pass().map_err(|_| Reason::Changed)?;
             if traced.fingerprint.clone()? != fingerprint {
-                return Err(Reason::Changed { replays: 0 });
+                return Err(Reason::Changed);
             }
             let results = resolve(traced.results.clone());
             Ok((traced, results))
@@ -89,7 +86,7 @@ impl<O: Output> Recording<O> {
                 outputs,
             })),
             output: traced.output,
-            graded: traced.grads.iter().map(|&(id, _)| id).collect(),
+            graded: traced.grads.iter().map(|&(key, _)| key).collect(),
         })
     }
 
@@ -100,8 +97,8 @@ impl<O: Output> Recording<O> {
         model: &impl Module,
         batch: Vec<Primitive>,
         after: impl Iterator<Item = Primitive>,
-    ) -> (O, GradientList) {
-        let weights = trainable(model).into_iter().map(|(_, weight)| weight);
+    ) -> (O, Vec<(Key, DispatchTensor)>) {
+        let weights = trainable(model).into_iter();
         let inputs = weights.chain(batch).chain(after).collect();
         let mut results = Cube::submit(self.replay.clone(), inputs)
             .into_iter()

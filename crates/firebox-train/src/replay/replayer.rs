@@ -8,21 +8,21 @@ use burn::{
     tensor::Device,
 };
 use burn_fusion::custom::StreamId;
-use firebox_adam::{AdamW, Error, Kernel, cube_queue::Queue};
+use firebox_adam::{AdamW, Kernel, cube_queue::Queue};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     batch::{Batch, Key},
     copy::duplicate,
-    primitive::{Primitive, plain, primitive},
     recording::Recording,
     trace::Fingerprint,
     traced::traced_pass,
     weights::{on_this_stream, trainable, with_own_weights},
 };
 use crate::{
-    gradients::{self, GradientList},
-    pass::pass,
-    recipe::Recipe,
+    cube::{Primitive, plain, primitive},
+    error::Error,
+    pass::Gradients,
     report::{Mode, Reason},
     tensors::{Output, Tensors, replace},
     work::Work,
@@ -44,8 +44,11 @@ enum Stage<O> {
     Recorded {
         fingerprint: Fingerprint,
         recording: Recording<O>,
-        unaudited: u64,
+        /// The replays that are left before its next audit.
+        until_audit: u64,
     },
+    /// It cannot be recorded, although other shapes were.
+    Eager(Reason),
 }
 
 pub(crate) struct Replayer<O> {
@@ -55,6 +58,8 @@ pub(crate) struct Replayer<O> {
     device: Result<Device, Reason>,
     shapes: HashMap<Key, Stage<O>>,
     recordings: usize,
+    /// Since the first of the recordings was made.
+    replays: u64,
     /// The stream that the shapes were seen on.
     stream: Option<StreamId>,
     /// The model's trainable weights are in buffers that only the step refers to.
@@ -69,6 +74,7 @@ impl<O: Output> Replayer<O> {
             device: cube_device(model),
             shapes: HashMap::new(),
             recordings: 0,
+            replays: 0,
             stream: None,
             owns_weights: false,
         }
@@ -133,7 +139,7 @@ impl<O: Output> Replayer<O> {
     pub fn pass<M: Module, B: Tensors>(
         &mut self,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, GradientList), Error> {
+    ) -> Result<(Mode, O, Gradients), Error> {
         self.owns_weights();
         let batch = (self.device.as_ref().ok()).and_then(|device| Batch::of(&work.inputs, device));
         let Some(Batch { key, tensors }) = batch else {
@@ -143,11 +149,17 @@ impl<O: Output> Replayer<O> {
         match self.shapes.get_mut(&key) {
             Some(Stage::Recorded {
                 recording,
-                unaudited,
+                until_audit: until_audit @ 1..,
                 ..
-            }) if *unaudited < self.audit_after => {
-                *unaudited += 1;
+            }) => {
+                *until_audit -= 1;
+                self.replays += 1;
                 Ok(replay(recording, tensors, work))
+            }
+            Some(Stage::Eager(reason)) => {
+                let reason = reason.clone();
+                drop(tensors);
+                self.run(reason, work)
             }
             Some(Stage::Recorded { .. }) => self.trace(key, tensors, work),
             _ if is_full => {
@@ -175,10 +187,8 @@ impl<O: Output> Replayer<O> {
         &self,
         reason: Reason,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, GradientList), Error> {
-        self.seed(work.recipe);
-        let (output, grads) = pass(work.closure, work.model, work.inputs)?;
-        let grads = gradients::list(work.model, grads);
+    ) -> Result<(Mode, O, Gradients), Error> {
+        let (output, grads) = work.run()?;
         Ok((Mode::Eager(reason), self.released(output), grads))
     }
 
@@ -186,23 +196,22 @@ impl<O: Output> Replayer<O> {
         &mut self,
         key: Key,
         tensors: Vec<Primitive>,
-        work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, GradientList), Error> {
+        mut work: Work<'_, M, B, O>,
+    ) -> Result<(Mode, O, Gradients), Error> {
         if self.stream.replace(StreamId::current()).is_none() {
-            *work.model = on_this_stream(work.model);
-            match trainable(work.model)
-                .first()
-                .map(|(_, weight)| Cube::id(weight))
-            {
+            // A frozen copy would pass for the weight whose tensor it shares until the first update.
+            *work.model = with_own_weights(&on_this_stream(work.model));
+            match trainable(work.model).first().map(Cube::id) {
                 Some(Some(_)) => {}
                 Some(None) => return self.run_from_now_on(Reason::NoFusion, work),
                 None => return self.run_from_now_on(Reason::Device, work),
             }
         }
-        self.seed(work.recipe);
+        work.seed();
         let traced = traced_pass(work.closure, work.model, work.inputs, &duplicate(tensors))?;
         let output = self.released(traced.output);
-        let stage = self.shapes.entry(key).or_insert(Stage::Seen);
+        let gap = self.audit_gap();
+        let stage = self.shapes.entry(key.clone()).or_insert(Stage::Seen);
         let reason = match (traced.fingerprint, &mut *stage) {
             (Ok(found), Stage::Seen) => {
                 *stage = Stage::Traced(found);
@@ -219,16 +228,17 @@ impl<O: Output> Replayer<O> {
                 Ok(found),
                 Stage::Recorded {
                     fingerprint,
-                    unaudited,
+                    until_audit,
                     ..
                 },
             ) if found == *fingerprint => {
-                *unaudited = 0;
+                *until_audit = gap;
                 Reason::Audit
             }
-            (found, _) => self.give_up(found.err().unwrap_or(Reason::Changed { replays: 0 })),
+            (_, Stage::Recorded { .. }) | (Ok(_), _) => self.rule_out(key, Reason::Changed)?,
+            (Err(reason), _) => self.rule_out(key, reason)?,
         };
-        Ok((Mode::Eager(reason), output, traced.grads))
+        Ok((Mode::Eager(reason), output, Gradients::Listed(traced.grads)))
     }
 
     fn record<M: Module, B: Tensors>(
@@ -238,7 +248,7 @@ impl<O: Output> Replayer<O> {
         failures: u8,
         tensors: Vec<Primitive>,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, GradientList), Error> {
+    ) -> Result<(Mode, O, Gradients), Error> {
         if !std::mem::replace(&mut self.owns_weights, true) {
             *work.model = with_own_weights(work.model);
         }
@@ -252,10 +262,10 @@ impl<O: Output> Replayer<O> {
                     Stage::Recorded {
                         fingerprint,
                         recording,
-                        unaudited: 1,
+                        until_audit: self.audit_gap().saturating_sub(1),
                     },
                 );
-                self.recordings += 1;
+                (self.recordings, self.replays) = (self.recordings + 1, self.replays + 1);
                 Ok(outcome)
             }
             Err(reason @ Reason::Capture { .. }) if failures + 1 < CAPTURES => {
@@ -269,7 +279,10 @@ impl<O: Output> Replayer<O> {
                 );
                 self.run(reason, work)
             }
-            Err(reason) => self.run_from_now_on(reason, work),
+            Err(reason) => {
+                let reason = self.rule_out(key, reason)?;
+                self.run(reason, work)
+            }
         }
     }
 
@@ -277,21 +290,39 @@ impl<O: Output> Replayer<O> {
         &mut self,
         reason: Reason,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, GradientList), Error> {
+    ) -> Result<(Mode, O, Gradients), Error> {
         let reason = self.give_up(reason);
         self.run(reason, work)
     }
 
-    fn give_up(&mut self, mut reason: Reason) -> Reason {
-        let unaudited = |stage: &Stage<O>| match stage {
-            Stage::Recorded { unaudited, .. } => *unaudited,
-            _ => 0,
-        };
-        let replays = self.shapes.values().map(unaudited).sum();
-        // Whatever was found, those replays were made without it.
-        if replays > 0 && !matches!(reason, Reason::Capture { .. } | Reason::Optimizer) {
-            reason = Reason::Changed { replays };
+    /// From half to one and a half times `audit_after`, so that no period of the closure's stays
+    /// out of step with the audits.
+    fn audit_gap(&self) -> u64 {
+        let spread = xxh3_64(&self.replays.to_le_bytes()) % self.audit_after.saturating_add(1);
+        (self.audit_after / 2).saturating_add(spread)
+    }
+
+    /// A shape cannot be replayed. If the closure has changed, the replays so far were wrong.
+    fn rule_out(&mut self, key: Key, reason: Reason) -> Result<Reason, Error> {
+        let replays = self.replays;
+        if replays == 0 {
+            return Ok(self.give_up(reason));
         }
+        if reason == Reason::Changed {
+            self.give_up(reason);
+            return Err(Error::ClosureChanged { replays });
+        }
+        // The closure may treat this shape differently, or have changed for all. The audits tell.
+        for stage in self.shapes.values_mut() {
+            if let Stage::Recorded { until_audit, .. } = stage {
+                *until_audit = 0;
+            }
+        }
+        self.shapes.insert(key, Stage::Eager(reason.clone()));
+        Ok(reason)
+    }
+
+    fn give_up(&mut self, reason: Reason) -> Reason {
         log::warn!("the training step runs eagerly from now on, because {reason}");
         self.forget();
         self.device = Err(reason.clone());
@@ -300,13 +331,8 @@ impl<O: Output> Replayer<O> {
 
     fn forget(&mut self) {
         self.shapes.clear();
-        (self.recordings, self.stream, self.owns_weights) = (0, None, false);
-    }
-
-    fn seed(&self, recipe: &Recipe) {
-        if let Ok(device) = &self.device {
-            recipe.seed_device(device);
-        }
+        (self.recordings, self.replays) = (0, 0);
+        (self.stream, self.owns_weights) = (None, false);
     }
 
     /// An output may be a weight, or a view of one, which the optimizer is about to overwrite.
@@ -326,7 +352,7 @@ fn replay<M: Module, B, O: Output>(
     recording: &Recording<O>,
     batch: Vec<Primitive>,
     work: Work<'_, M, B, O>,
-) -> (Mode, O, GradientList) {
+) -> (Mode, O, Gradients) {
     // Fusion may put off adding up the last replay's gradients, which this one overwrites.
     let sums = work
         .recipe
@@ -335,7 +361,7 @@ fn replay<M: Module, B, O: Output>(
         .values()
         .filter_map(|sum| primitive(&sum.tensor));
     let (output, grads) = recording.replay(work.model, batch, sums);
-    (Mode::Replayed, output, grads)
+    (Mode::Replayed, output, Gradients::Listed(grads))
 }
 
 fn cube_device(model: &impl Module) -> Result<Device, Reason> {

@@ -21,8 +21,7 @@ use burn_ir::{
 use firebox_adam::cube_queue::Queue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::primitive::Primitive;
-use crate::report::Reason;
+use crate::{cube::Primitive, report::Reason};
 
 pub(super) type Fingerprint = u64;
 

@@ -1,24 +1,26 @@
 //! A pass that is run under a trace.
 
-use burn::module::Module;
-use firebox_adam::Error;
+use burn::{backend::DispatchTensor, module::Module};
+use firebox_adam::{
+    Error,
+    params::{Key, OpenModel, leaf_like},
+};
 
 use super::{
     copy::alias,
-    primitive::{Primitive, like, primitive},
     trace::{Fingerprint, Trace},
     weights::trainable,
 };
 use crate::{
-    gradients::{self, GradientList},
-    pass::{Closure, Inputs, pass},
+    cube::{Primitive, plain, primitive},
+    pass::{self, Closure, Inputs},
     report::Reason,
     tensors::{Output, Tensors, replace},
 };
 
 pub(super) struct Traced<O> {
     pub output: O,
-    pub grads: GradientList,
+    pub grads: Vec<(Key, DispatchTensor)>,
     /// The gradients' tensors, and then the output's.
     pub results: Vec<Primitive>,
     pub fingerprint: Result<Fingerprint, Reason>,
@@ -34,25 +36,27 @@ pub(super) fn traced_pass<M: Module, B: Tensors, O: Output>(
     // The closure owns these, as it does its batch in the eager loop. Fusion plans by which use of
     // a tensor is the last, and finds fewer kernels to join if the batch outlives the pass.
     let aliases = alias(buffers.to_vec());
-    let weights: Vec<_> = trainable(model)
-        .into_iter()
-        .map(|(_, weight)| weight)
-        .collect();
+    let weights = trainable(model);
     let trace = Trace::start(&weights[0], weights.iter().chain(&aliases));
     let mut aliases = aliases.into_iter();
     let (inputs, _) = replace(inputs, |old| {
-        like(&old, aliases.next().expect("one buffer for each tensor"))
+        leaf_like(
+            &old,
+            plain(aliases.next().expect("one buffer for each tensor")),
+        )
     });
 
-    let (output, grads) = pass(closure, model, inputs)?;
-    let grads = gradients::list(model, grads);
+    let (output, grads) = pass::run(closure, model, inputs)?;
+    let grads = OpenModel::new(model.clone(), grads)?
+        .parameters()
+        .take_gradients();
 
     let mut results: Vec<_> = grads.iter().map(|(_, grad)| primitive(grad)).collect();
     let (output, mut notes) = replace(output, |tensor| {
         results.push(primitive(&tensor));
         tensor
     });
-    notes.extend(grads.iter().map(|(id, _)| id.val()));
+    notes.extend(grads.iter().map(|&(key, _)| u64::from(key)));
     let all_here = results.iter().all(Option::is_some);
     let results: Vec<_> = results.into_iter().flatten().collect();
     let fingerprint = trace.finish(&results, &notes);

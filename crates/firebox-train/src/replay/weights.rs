@@ -1,88 +1,37 @@
 //! The trainable weights of a model.
 
-use std::collections::{HashMap, HashSet};
+use burn::module::Module;
+use firebox_adam::params::{Parameters, Role, leaf_like};
 
-use burn::{
-    backend::DispatchTensor,
-    module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId},
-    tensor::{Bool, Int, Tensor},
-};
+use super::copy::duplicate;
+use crate::cube::{Primitive, plain, primitive};
 
-use super::{
-    copy::duplicate,
-    primitive::{Primitive, like, primitive, requires_grad},
-};
-
-/// Each one once, in the order in which the model is visited.
-pub(super) fn trainable(model: &impl Module) -> Vec<(ParamId, Primitive)> {
-    let mut lister = Lister::default();
-    model.visit(&mut lister);
-    lister.weights
-}
-
-#[derive(Default)]
-struct Lister {
-    seen: HashSet<ParamId>,
-    weights: Vec<(ParamId, Primitive)>,
-}
-
-impl ModuleVisitor for Lister {
-    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        if param.is_require_grad() && self.seen.insert(param.id) {
-            let weight = primitive(&param.base().into_dispatch());
-            self.weights.extend(weight.map(|weight| (param.id, weight)));
-        }
-    }
+/// Each one once, in the table's order.
+pub(super) fn trainable(model: &impl Module) -> Vec<Primitive> {
+    let weights = rows(&Parameters::list(model));
+    weights.into_iter().map(|(_, weight)| weight).collect()
 }
 
 /// A clone whose parameters this thread knows under lasting names. Another thread's tensor gets a
 /// new one at each use.
 pub(super) fn on_this_stream<M: Module>(model: &M) -> M {
-    model.clone().map(&mut Replacer::default())
+    Parameters::list(model).write_all_into(model.clone())
 }
 
 /// A clone whose trainable weights are in buffers of their own.
 pub(super) fn with_own_weights<M: Module>(model: &M) -> M {
-    let (ids, weights): (Vec<_>, _) = trainable(model).into_iter().unzip();
-    model.clone().map(&mut Replacer {
-        copies: ids.into_iter().zip(duplicate(weights)).collect(),
-        leaves: HashMap::new(),
-    })
+    let mut table = Parameters::list(model);
+    let (rows, weights): (Vec<_>, _) = rows(&table).into_iter().unzip();
+    for (row, copy) in rows.into_iter().zip(duplicate(weights)) {
+        let leaf = leaf_like(table[row].value(), plain(copy));
+        table[row].set_value(leaf);
+    }
+    table.write_into(model.clone())
 }
 
-#[derive(Default)]
-struct Replacer {
-    copies: HashMap<ParamId, Primitive>,
-    /// Tied weights share one.
-    leaves: HashMap<ParamId, DispatchTensor>,
-}
-
-impl ModuleMapper for Replacer {
-    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let id = param.id;
-        param.map(|old| {
-            let Some(copy) = self.copies.get(&id) else {
-                return old;
-            };
-            let old = old.into_dispatch();
-            let is_frozen_use = !requires_grad(&old);
-            let leaf = || like(&old, copy.clone());
-            Tensor::from_dispatch(if is_frozen_use {
-                leaf()
-            } else {
-                self.leaves.entry(id).or_insert_with(leaf).clone()
-            })
-        })
-    }
-
-    fn map_int<const D: usize>(&mut self, param: Param<Tensor<D, Int>>) -> Param<Tensor<D, Int>> {
-        param.map(|tensor| tensor)
-    }
-
-    fn map_bool<const D: usize>(
-        &mut self,
-        param: Param<Tensor<D, Bool>>,
-    ) -> Param<Tensor<D, Bool>> {
-        param.map(|tensor| tensor)
-    }
+fn rows(table: &Parameters) -> Vec<(usize, Primitive)> {
+    let rows = table.iter().enumerate();
+    rows.filter(|(_, row)| row.role() == Role::Trainable && row.tied_to().is_none())
+        .filter_map(|(index, row)| Some((index, primitive(row.value())?)))
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::thread;
 
 use burn::{nn::Linear, prelude::*};
 use firebox_adam::AdamW;
-use firebox_train::Step;
+use firebox_train::{Recipe, Step};
 
 use crate::support::*;
 
@@ -24,7 +24,7 @@ fn run(step: &mut Step<Linear, Batch>, indices: std::ops::Range<usize>, device: 
 #[test]
 fn evaluating_cloning_and_recording_the_model_disturb_nothing() {
     let Some(device) = wgpu() else { return };
-    let mut step = Step::new(linear(&device), adamw(), loss);
+    let mut step = Step::new(linear(&device), adamw(), loss).replay();
     run(&mut step, 0..5, &device);
     let (clone, record, unread) = (
         step.model(),
@@ -53,7 +53,11 @@ fn evaluating_cloning_and_recording_the_model_disturb_nothing() {
 fn the_model_that_was_handed_in_is_not_changed() {
     let Some(device) = wgpu() else { return };
     let model = linear(&device);
-    run(&mut Step::new(model.clone(), adamw(), loss), 0..6, &device);
+    run(
+        &mut Step::new(model.clone(), adamw(), loss).replay(),
+        0..6,
+        &device,
+    );
     assert_eq!(weights(&model), weights(&linear(&device)));
 }
 
@@ -63,7 +67,7 @@ fn a_run_goes_back_to_a_saved_model_and_optimizer_bit_for_bit() {
         let folder = tempfile::tempdir().unwrap();
         let (model_file, adam_file) = (folder.path().join("model.bpk"), folder.path().join("adam"));
         let adam = AdamW::builder().clip_global_norm(0.1).build().unwrap();
-        let mut step = Step::new(linear(&device), adam, loss);
+        let mut step = Step::new(linear(&device), adam, loss).replay();
         run(&mut step, 0..5, &device);
         step.model().save_file(&model_file).unwrap();
         step.optimizer().save(&adam_file).unwrap();
@@ -74,7 +78,7 @@ fn a_run_goes_back_to_a_saved_model_and_optimizer_bit_for_bit() {
         step.optimizer_mut().load(&adam_file, &loaded).unwrap();
         step.set_model(loaded);
         run(&mut step, 5..11, &device);
-        assert_eq!(weights(&step.into_model()), unbroken);
+        assert_eq!(weights(&step.into_model().unwrap()), unbroken);
     }
 }
 
@@ -104,20 +108,22 @@ fn batches_and_frozen_layers_from_another_thread_are_replayed() {
 #[test]
 fn a_step_that_moves_to_another_thread_is_recorded_anew() {
     let Some(device) = wgpu() else { return };
-    let mut step = Step::new(linear(&device), adamw(), loss);
+    let mut step = Step::new(linear(&device), adamw(), loss).replay();
     run(&mut step, 0..5, &device);
     thread::scope(|scope| drop(scope.spawn(|| run(&mut step, 5..10, &device))));
     assert_replayed(step.report(), 4);
     assert_close(&weights(&step.model()), &after(10, &device));
     run(&mut step, 10..12, &device);
-    assert_close(&weights(&step.into_model()), &after(12, &device));
+    assert_close(&weights(&step.into_model().unwrap()), &after(12, &device));
 }
 
 #[test]
 fn outputs_outlive_a_step_that_is_dropped_with_work_queued() {
     let Some(device) = wgpu() else { return };
     let last_loss = |recordings| {
-        let mut step = Step::new(linear(&device), adamw(), loss).max_recordings(recordings);
+        let mut step = Step::new(linear(&device), adamw(), loss)
+            .replay()
+            .max_recordings(recordings);
         run(&mut step, 0..6, &device);
         step.run(0.01, batch(6, &device)).unwrap()
     };
@@ -142,8 +148,10 @@ fn memory_is_flat_over_2000_steps_and_returns_when_the_step_is_dropped() {
     };
     let mut after_drops = Vec::new();
     for _ in 0..3 {
+        // Drawing a seed would leave its launch's scalars in CubeCL's cache.
+        let recipe = Recipe::new(adamw()).seed(1);
         run(
-            &mut Step::new(linear(&device), adamw(), loss),
+            &mut Step::new(linear(&device), recipe, loss).replay(),
             0..5,
             &device,
         );
@@ -152,7 +160,7 @@ fn memory_is_flat_over_2000_steps_and_returns_when_the_step_is_dropped() {
     assert_eq!(after_drops[1], after_drops[2]);
 
     let adam = AdamW::builder().clip_global_norm(1.0).build().unwrap();
-    let mut step = Step::new(linear(&device), adam, loss);
+    let mut step = Step::new(linear(&device), adam, loss).replay();
     let batches = [batch(0, &device), batch(1, &device)];
     let mut run = |steps| {
         for batch in batches.iter().cycle().take(steps) {

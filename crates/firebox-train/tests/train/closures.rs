@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use burn::{
     module::Param,
-    nn::{BatchNorm, BatchNormConfig, DropoutConfig, Linear},
+    nn::{BatchNormConfig, DropoutConfig, Linear},
     prelude::*,
 };
 use firebox_adam::AdamW;
-use firebox_train::{Mode, Reason, Recipe, Report, Step};
+use firebox_train::{Error, Mode, Reason, Report, Step};
 
 use crate::support::*;
 
@@ -25,53 +25,18 @@ fn report_of(
 }
 
 #[test]
-fn dropout_runs_eagerly_with_the_masks_of_the_eager_loop() {
+fn dropout_runs_eagerly() {
     let Some(device) = wgpu() else { return };
-    let _generators = generators();
     let closure =
         |model: &Linear, (x, y): Batch| loss(model, (DropoutConfig::new(0.5).init().forward(x), y));
-    let batches = || {
-        device.seed(3);
-        steady(7, &device)
-    };
-    assert_never_replayed(
-        &agrees(|| linear(&device), AdamW::builder(), closure, batches),
-        Reason::Random,
-    );
-}
-
-#[test]
-fn a_recipes_seed_gives_a_step_and_a_loop_the_same_masks() {
-    let _generators = generators();
-    let closure =
-        |model: &Linear, (x, y): Batch| loss(model, (DropoutConfig::new(0.5).init().forward(x), y));
-    for device in devices() {
-        let by_step = |seed| {
-            let mut step = Step::new(linear(&device), Recipe::new(adamw()).seed(seed), closure);
-            steady(5, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
-            weights(&step.into_model())
-        };
-        let (mut model, mut recipe) = (linear(&device), Recipe::new(adamw()).seed(1));
-        for (rate, batch) in steady(5, &device) {
-            recipe.seed_device(&device);
-            let loss = closure(&model, batch);
-            model = recipe.step(rate, model, loss, 4.0).unwrap();
-        }
-        assert_close(&by_step(1), &weights(&model));
-        assert!(distance(&by_step(2), &weights(&model)) > 1e-3);
-    }
-}
-
-#[derive(Module, Debug)]
-struct Normed {
-    norm: BatchNorm,
-    head: Linear,
+    let mut step = Step::new(linear(&device), adamw(), closure).replay();
+    steady(5, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
+    assert_never_replayed(step.report(), Reason::Random);
 }
 
 #[test]
 fn batch_norm_runs_eagerly_unless_it_is_frozen() {
     let Some(device) = wgpu() else { return };
-    let closure = |model: &Normed, (x, y): Batch| loss(&model.head, (model.norm.forward(x), y));
     let report = |freeze: bool| {
         let model = || {
             let norm = BatchNormConfig::new(4).init(&device);
@@ -81,7 +46,7 @@ fn batch_norm_runs_eagerly_unless_it_is_frozen() {
                 head: linear(&device),
             }
         };
-        agrees(model, AdamW::builder(), closure, || steady(7, &device))
+        agrees(model, AdamW::builder(), Normed::loss, || steady(7, &device))
     };
     assert_never_replayed(&report(false), Reason::KeepsTensor);
     assert_replayed(&report(true), 4);
@@ -183,7 +148,7 @@ fn a_host_value_that_changes_at_every_step_is_seen_before_any_replay() {
         })
     };
     let report = agrees(|| linear(&device), AdamW::builder(), closure, batches);
-    assert_never_replayed(&report, Reason::Changed { replays: 0 });
+    assert_never_replayed(&report, Reason::Changed);
 }
 
 #[test]
@@ -205,37 +170,77 @@ fn weights_that_the_closure_keeps_for_the_next_step_are_those_of_the_eager_loop(
         steady(7, &device)
     };
     let report = agrees(|| linear(&device), AdamW::builder(), closure, batches);
-    assert_never_replayed(&report, Reason::Changed { replays: 0 });
+    assert_never_replayed(&report, Reason::Changed);
 }
 
 #[test]
-fn a_host_value_that_changes_later_is_found_by_the_next_audit() {
+fn a_step_follows_a_host_value_unless_replay_is_asked_for() {
+    for device in devices() {
+        let (closure, temperature) = tempered();
+        let batches = || {
+            steady(12, &device).enumerate().map(|(index, batch)| {
+                *temperature.lock().unwrap() = (1 + index / 6) as f32;
+                batch
+            })
+        };
+        let mut step = Step::new(linear(&device), adamw(), closure.clone());
+        batches().for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
+        assert_never_replayed(step.report(), Reason::NotAsked);
+        let expected = eager_loop(linear(&device), AdamW::builder(), closure, batches());
+        assert_close(&weights(&step.into_model().unwrap()), &weights(&expected));
+    }
+}
+
+#[test]
+fn a_change_that_an_audit_finds_is_an_error_and_the_step_goes_on_eagerly() {
     let Some(device) = wgpu() else { return };
     let (closure, temperature) = tempered();
-    let mut step = Step::new(linear(&device), adamw(), closure.clone()).audit_after(3);
-    let mut modes = Vec::new();
-    for (index, (rate, batch)) in steady(13, &device).enumerate() {
-        *temperature.lock().unwrap() = if index < 8 { 1.0 } else { 2.0 };
-        step.run(rate, batch).unwrap();
-        modes.push(step.report().mode.clone());
-    }
-    let changed = Mode::Eager(Reason::Changed { replays: 3 });
-    assert_eq!(
-        modes[5..8],
-        [Mode::Replayed, Mode::Eager(Reason::Audit), Mode::Replayed]
-    );
-    assert_eq!(
-        modes[9..],
-        [Mode::Replayed, changed.clone(), changed.clone(), changed]
-    );
+    let mut step = (Step::new(linear(&device), adamw(), closure).replay()).audit_after(3);
+    steady(10, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
+    assert!(step.report().replayed < 7, "there was no audit");
 
-    // Exactly the two batches between the change and the audit had the old value.
-    let batches = steady(13, &device).enumerate().map(|(index, batch)| {
-        *temperature.lock().unwrap() = if index < 10 { 1.0 } else { 2.0 };
-        batch
+    *temperature.lock().unwrap() = 2.0;
+    let (before, error) = steady(5, &device)
+        .find_map(|(rate, batch)| Some((weights(&step.model()), step.run(rate, batch).err()?)))
+        .unwrap();
+    let replayed = step.report().replayed;
+    assert!(matches!(error, Error::ClosureChanged { replays } if replays == replayed));
+    assert_eq!(weights(&step.model()), before);
+    step.run(0.01, batch(0, &device)).unwrap();
+    assert_eq!(step.report().mode, Mode::Eager(Reason::Changed));
+}
+
+/// With an audit at every fifth batch, none of these would meet one.
+#[test]
+fn audits_find_a_term_on_every_fifth_step() {
+    let Some(device) = wgpu() else { return };
+    let (closure, temperature) = tempered();
+    let mut step = (Step::new(linear(&device), adamw(), closure).replay()).audit_after(4);
+    let error = steady(200, &device).enumerate().find_map(|(index, batch)| {
+        *temperature.lock().unwrap() = if index % 5 == 0 { 2.0 } else { 1.0 };
+        step.run(batch.0, batch.1).err()
     });
-    let expected = eager_loop(linear(&device), AdamW::builder(), closure, batches);
-    assert_close(&weights(&step.into_model()), &weights(&expected));
+    assert!(matches!(error, Some(Error::ClosureChanged { .. })));
+}
+
+#[test]
+fn a_kind_of_batch_that_cannot_be_recorded_leaves_the_others_replayed() {
+    let Some(device) = wgpu() else { return };
+    let closure = |model: &Linear, (x, y, uploads): (Tensor<2>, Tensor<1, Int>, bool)| {
+        let offset = uploads.then(|| patterned(9, [1, 4], &x.device()));
+        loss(
+            model,
+            (offset.into_iter().fold(x, |x, offset| x + offset), y),
+        )
+    };
+    let batches = || {
+        let flagged = |(index, (rate, (x, y)))| (rate, (x, y, (5..8).contains(&index)));
+        steady(11, &device).enumerate().map(flagged)
+    };
+    assert_replayed(
+        &agrees(|| linear(&device), AdamW::builder(), closure, batches),
+        4,
+    );
 }
 
 #[test]
@@ -247,7 +252,7 @@ fn forgetting_the_recordings_takes_up_a_change_at_once() {
             *temperature.lock().unwrap() = if *index < 5 { 1.0 } else { 2.0 };
         })
     };
-    let mut step = Step::new(linear(&device), adamw(), closure.clone());
+    let mut step = Step::new(linear(&device), adamw(), closure.clone()).replay();
     for (index, (rate, batch)) in batches() {
         if index == 5 {
             step.forget_recordings();
@@ -261,5 +266,5 @@ fn forgetting_the_recordings_takes_up_a_change_at_once() {
         closure,
         batches().map(|(_, batch)| batch),
     );
-    assert_close(&weights(&step.into_model()), &weights(&expected));
+    assert_close(&weights(&step.into_model().unwrap()), &weights(&expected));
 }

@@ -33,7 +33,7 @@ fn a_replayed_step_launches_six_kernels_besides_its_recording() {
         .clip_global_norm(1.0)
         .average(Average::new(0.9));
     let adam = adam.dynamic_loss_scale(DynamicLossScale::default());
-    let mut step = Step::new(linear(&device), adam.build().unwrap(), loss);
+    let mut step = Step::new(linear(&device), adam.build().unwrap(), loss).replay();
     let mut run = |steps| {
         steady(steps, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
         device.sync().unwrap();
@@ -58,7 +58,7 @@ fn an_eager_step_with_clipping_never_waits() {
         unreachable!()
     };
     let adam = AdamW::builder().clip_global_norm(1.0).build().unwrap();
-    let mut step = Step::new(linear(&device), adam, loss).max_recordings(0);
+    let mut step = Step::new(linear(&device), adam, loss);
     let batch = batch(0, &device);
     cube.client().graph_prepare().unwrap();
     (0..2).for_each(|_| drop(step.run(0.01, batch.clone()).unwrap()));

@@ -2,9 +2,12 @@
 
 mod between_steps;
 mod checkpoint;
+mod clones;
 mod closures;
 mod counts;
+mod non_finite;
 mod optimizer;
 mod recipe;
+mod seeds;
 mod shapes;
 mod support;

@@ -9,7 +9,7 @@ use burn::{
     nn::Linear,
     prelude::*,
 };
-use firebox_adam::{AdamW, Group, Kernel, Warning};
+use firebox_adam::{AdamW, Group, Kernel};
 use firebox_train::{Error, Reason, Step};
 
 use crate::support::*;
@@ -92,7 +92,7 @@ fn a_skipped_step_changes_neither_weights_nor_step_counts() {
 fn a_step_that_is_skipped_unasked_is_an_error_when_the_loss_is_read() {
     let Some(device) = wgpu() else { return };
     let adam = AdamW::builder().clip_global_norm(1.0).build().unwrap();
-    let mut step = Step::new(linear(&device), adam, loss);
+    let mut step = Step::new(linear(&device), adam, loss).replay();
     for (rate, batch) in spoiled_at(&[5, 6], &device) {
         step.run(rate, batch).unwrap();
     }
@@ -122,7 +122,7 @@ fn another_kernel_runs_eagerly() {
 #[test]
 fn a_refused_step_leaves_the_model_and_the_step_usable() {
     for device in devices() {
-        let mut step = Step::new(linear(&device), adamw(), loss);
+        let mut step = Step::new(linear(&device), adamw(), loss).replay();
         for (rate, batch) in steady(7, &device) {
             let Error::Optimizer(cause) = step.run(f64::NAN, batch.clone()).unwrap_err() else {
                 panic!("another error")
@@ -137,14 +137,14 @@ fn a_refused_step_leaves_the_model_and_the_step_usable() {
             step.run(rate, batch).unwrap();
         }
         let expected = eager_loop(linear(&device), AdamW::builder(), loss, steady(7, &device));
-        assert_close(&weights(&step.into_model()), &weights(&expected));
+        assert_close(&weights(&step.into_model().unwrap()), &weights(&expected));
     }
 }
 
 #[test]
 fn a_loss_that_cannot_be_trained_on_is_an_error() {
     for device in devices() {
-        let mut step = Step::new(linear(&device).valid(), adamw(), loss);
+        let mut step = Step::new(linear(&device).valid(), adamw(), loss).replay();
         let error = step
             .run(0.01, batch(0, &device.clone().without_autodiff()))
             .unwrap_err();
@@ -161,11 +161,14 @@ fn a_loss_that_cannot_be_trained_on_is_an_error() {
 }
 
 #[test]
-fn the_optimizers_warnings_can_be_read() {
+fn a_group_that_matches_nothing_is_an_error() {
     let device = &cpus()[0];
     let adam = AdamW::builder().group(Group::new(ParamGroup::from_path("gamma")));
     let mut step = Step::new(linear(device), adam.build().unwrap(), loss);
-    step.run(0.01, batch(0, device)).unwrap();
-    let warnings = &step.last_update().unwrap().unwrap().warnings;
-    assert!(matches!(warnings[..], [Warning::UnusedGroup { .. }]));
+    let error = step.run(0.01, batch(0, device)).unwrap_err().to_string();
+    assert!(
+        error.contains("gamma") && error.contains("\"bias\""),
+        "{error}"
+    );
+    assert_eq!(weights(&step.model()), weights(&linear(device)));
 }

@@ -1,8 +1,19 @@
 //! Accumulation, the average and the loss scale, in a `Step` and in a loop, against
 //! `fixtures/make_recipe.py`.
 
-use burn::{module::Param, nn::Linear, prelude::*, tensor::DType};
-use firebox_adam::{AdamW, AdamWBuilder};
+use std::{
+    sync::{Mutex, mpsc},
+    thread,
+};
+
+use burn::{
+    backend::{Dispatch, ops::FloatTensorOps},
+    module::Param,
+    nn::Linear,
+    prelude::*,
+    tensor::DType,
+};
+use firebox_adam::{AdamW, AdamWBuilder, params::Parameters};
 use firebox_train::{Average, DynamicLossScale, Recipe, Step};
 use serde_json::Value;
 
@@ -49,7 +60,7 @@ fn uneven_batches_and_a_short_last_group_equal_large_batches() {
         let model = in_a_loop(linear(&device), &mut recipe(), loss, uneven(&device));
         assert_close(&weights(&model), &expected("/large_batches"));
 
-        let mut step = Step::new(linear(&device), recipe(), loss);
+        let mut step = Step::new(linear(&device), recipe(), loss).replay();
         uneven(&device).for_each(|batch| drop(step.run(RATE, batch).unwrap()));
         assert_eq!(
             (step.recipe().accumulated(), step.optimizer().steps("bias")),
@@ -64,7 +75,10 @@ fn uneven_batches_and_a_short_last_group_equal_large_batches() {
                 0
             }
         );
-        assert_close(&weights(&step.into_model()), &expected("/large_batches"));
+        assert_close(
+            &weights(&step.into_model().unwrap()),
+            &expected("/large_batches"),
+        );
     }
 }
 
@@ -88,7 +102,8 @@ fn batches_weighted_by_tokens_equal_one_large_batch_even_if_one_has_none() {
             linear(&device),
             Recipe::new(settings().build().unwrap()).accumulate(4),
             per_token,
-        );
+        )
+        .replay();
         for (batch, tokens) in (0..8).map(masked) {
             step.run_weighted(RATE, batch, tokens).unwrap();
         }
@@ -102,7 +117,7 @@ fn batches_weighted_by_tokens_equal_one_large_batch_even_if_one_has_none() {
             )
         });
         assert_close(
-            &weights(&step.into_model()),
+            &weights(&step.into_model().unwrap()),
             &weights(&eager_loop(linear(&device), settings(), per_token, joined)),
         );
     }
@@ -153,14 +168,113 @@ fn a_group_outlasts_a_refused_rate() {
         linear(device),
         Recipe::new(settings().build().unwrap()).accumulate(3),
         loss,
-    );
+    )
+    .replay();
     for batch in uneven(device) {
         if step.run(f64::NAN, batch).is_err() {
             step.finish_group(RATE).unwrap();
         }
     }
     step.finish_group(RATE).unwrap();
-    assert_close(&weights(&step.into_model()), &expected("/large_batches"));
+    assert_close(
+        &weights(&step.into_model().unwrap()),
+        &expected("/large_batches"),
+    );
+}
+
+#[test]
+fn into_model_finishes_the_group_at_its_last_rate() {
+    for device in devices() {
+        let recipe = Recipe::new(settings().build().unwrap()).accumulate(3);
+        let mut step = Step::new(linear(&device), recipe, loss);
+        for (index, batch) in uneven(&device).enumerate() {
+            // The rates of a group's other batches do not count.
+            let rate = if index % 3 == 2 || index == 13 {
+                RATE
+            } else {
+                1.0
+            };
+            step.run(rate, batch).unwrap();
+        }
+        assert_close(
+            &weights(&step.into_model().unwrap()),
+            &expected("/large_batches"),
+        );
+    }
+}
+
+#[test]
+fn a_group_outlasts_a_new_loss_scale_and_a_model_with_the_same_parameters() {
+    let device = &cpus()[0];
+    let recipe = Recipe::new(settings().loss_scale(4.0).build().unwrap()).accumulate(3);
+    let mut step = Step::new(linear(device), recipe, loss);
+    for (index, batch) in uneven(device).enumerate() {
+        step.run(RATE, batch).unwrap();
+        step.optimizer_mut()
+            .set_loss_scale(f64::from(1 << index))
+            .unwrap();
+        step.set_model(step.model());
+    }
+    assert_close(
+        &weights(&step.into_model().unwrap()),
+        &expected("/large_batches"),
+    );
+}
+
+#[test]
+fn a_layer_that_is_frozen_within_a_group_stays() {
+    let device = &cpus()[0];
+    let mut step = Step::new(linear(device), Recipe::new(adamw()).accumulate(2), loss);
+    step.run(RATE, batch(0, device)).unwrap();
+    let Linear { weight, bias } = step.model();
+    step.set_model(Linear {
+        weight,
+        bias: bias.no_grad(),
+    });
+    let (before, after) = (linear(device), step.into_model().unwrap());
+    assert_eq!(weights(&after.bias), weights(&before.bias));
+    assert_ne!(weights(&after.weight), weights(&before.weight));
+}
+
+/// Each group of the fixture is dealt to two threads, of which the second gets none of the last.
+#[test]
+fn ranks_that_reduce_their_gradients_equal_one_process() {
+    let device = &cpus()[0];
+    let [(to_first, first), (to_second, second)] = [(); 2].map(|()| mpsc::channel());
+    let rank = |rank: usize, outbox: mpsc::Sender<_>, inbox: mpsc::Receiver<_>| {
+        let inbox = Mutex::new(inbox);
+        let reduce = move |table: &mut Parameters, weight: f64| {
+            let ours: Vec<_> = table.iter().map(|row| row.gradient().cloned()).collect();
+            outbox.send((ours.clone(), weight)).unwrap();
+            let (theirs, their_weight): (Vec<_>, f64) = inbox.lock().unwrap().recv()?;
+            table.take_gradients();
+            let keys: Vec<_> = table.iter().map(|row| row.key()).collect();
+            for (grads, share) in [(ours, weight), (theirs, their_weight)] {
+                let share = share / (weight + their_weight);
+                let scaled = |grad| Dispatch::float_mul_scalar(grad, share.into());
+                let grads = keys.iter().zip(grads);
+                table.add_gradients(grads.filter_map(|(&key, grad)| Some((key, scaled(grad?)))))?;
+            }
+            Ok(())
+        };
+        let recipe = Recipe::new(settings().build().unwrap()).accumulate(9);
+        let mut step = Step::new(linear(device), recipe.reduce(reduce), loss);
+        for (index, batch) in uneven(device).enumerate() {
+            if usize::from(index % 3 == 2) == rank {
+                step.run(RATE, batch).unwrap();
+            }
+            if index % 3 == 2 || index == 13 {
+                step.finish_group(RATE).unwrap();
+            }
+        }
+        weights(&step.into_model().unwrap())
+    };
+    thread::scope(|scope| {
+        let other = scope.spawn(|| rank(1, to_first, second));
+        let found = rank(0, to_second, first);
+        assert_close(&found, &expected("/large_batches"));
+        assert_eq!(other.join().unwrap(), found);
+    });
 }
 
 fn overflowing(device: &Device) -> impl Iterator<Item = Batch> {
@@ -196,7 +310,7 @@ fn the_loss_scale_and_the_average_follow_pytorch() {
             &expected("average"),
         );
 
-        let mut step = Step::new(linear(&device), settings.build().unwrap(), loss);
+        let mut step = Step::new(linear(&device), settings.build().unwrap(), loss).replay();
         let mut scales = Vec::new();
         for batch in overflowing(&device) {
             step.run(RATE, batch).unwrap();
@@ -224,7 +338,7 @@ fn the_loss_scale_and_the_average_follow_pytorch() {
             &weights(&step.averaged_model().unwrap()),
             &expected("average"),
         );
-        assert_close(&weights(&step.into_model()), &expected("weights"));
+        assert_close(&weights(&step.into_model().unwrap()), &expected("weights"));
     }
 }
 
@@ -245,7 +359,8 @@ fn an_f16_model_finds_its_loss_scale_and_is_averaged_in_f32() {
             .unwrap();
         let mut step = Step::new(model, adam, |model: &Param<Tensor<1>>, (): ()| {
             (model.val() * 2.0).sum()
-        });
+        })
+        .replay();
         (0..42).for_each(|_| drop(step.run(1.0 / 1024.0, ()).unwrap()));
         assert_eq!(
             (
@@ -288,7 +403,7 @@ fn settings_out_of_range_and_a_missing_average_are_errors() {
     ] {
         assert!(settings.build().unwrap_err().to_string().contains(name));
     }
-    let step = Step::new(linear(&cpus()[0]), adamw(), loss);
+    let step = Step::new(linear(&cpus()[0]), adamw(), loss).replay();
     assert!(
         step.averaged_model()
             .unwrap_err()

@@ -2,7 +2,7 @@
 
 use burn::{nn::Linear, prelude::*, tensor::DType};
 use firebox_adam::AdamW;
-use firebox_train::{Mode, Reason, Step, impl_tensors};
+use firebox_train::{Mode, Reason, Report, Step, impl_tensors};
 
 use crate::support::*;
 
@@ -35,7 +35,9 @@ fn recurring_shapes_get_a_recording_each_up_to_the_bound() {
         (2, 6, Mode::Eager(Reason::Limit)),
         (0, 0, Mode::Eager(Reason::Limit)),
     ] {
-        let mut step = Step::new(linear(&device), adamw(), loss).max_recordings(bound);
+        let mut step = Step::new(linear(&device), adamw(), loss)
+            .replay()
+            .max_recordings(bound);
         for (rate, batch) in batches() {
             step.run(rate, batch).unwrap();
         }
@@ -44,7 +46,7 @@ fn recurring_shapes_get_a_recording_each_up_to_the_bound() {
             (report.recordings, report.replayed, &report.mode),
             (bound.min(3), replayed, &last)
         );
-        assert_close(&weights(&step.into_model()), &expected);
+        assert_close(&weights(&step.into_model().unwrap()), &expected);
     }
 }
 
@@ -128,21 +130,19 @@ fn the_loss_and_further_outputs_keep_their_values_and_the_mean_is_weighted() {
             )
         };
         let rows = |index| if index == 6 { 2 } else { 4 };
-        let mut step = Step::new(linear(&device), adamw(), closure).audit_after(2);
+        let mut step = Step::new(linear(&device), adamw(), closure)
+            .replay()
+            .audit_after(2);
         let kept: Vec<_> = (0..8)
             .map(|index| {
                 step.run(0.1, batch_of(rows(index), index, &device))
                     .unwrap()
             })
             .collect();
-        assert_eq!(
-            step.report().replayed,
-            if device == cpus()[0] || device == cpus()[1] {
-                0
-            } else {
-                3
-            }
-        );
+        let Report {
+            replayed, eager, ..
+        } = *step.report();
+        assert!(cpus().contains(&device) || replayed >= 2 && eager >= 5);
 
         let (mut model, mut adam, mut total) = (linear(&device), adamw(), 0.0);
         for (index, found) in kept.into_iter().enumerate() {

@@ -1,13 +1,9 @@
-use std::{
-    env,
-    process::Command,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
-};
+use std::{env, process::Command, sync::LazyLock};
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
     module::{ModuleVisitor, Param},
-    nn::Linear,
+    nn::{BatchNorm, BatchNormConfig, Linear},
     prelude::*,
     tensor::activation::log_softmax,
 };
@@ -38,13 +34,8 @@ pub fn devices() -> Vec<Device> {
     cpus().into_iter().chain(wgpu()).collect()
 }
 
-/// Burn's generators belong to the process, so a test that seeds or draws holds this.
-pub fn generators() -> MutexGuard<'static, ()> {
-    static GENERATORS: Mutex<()> = Mutex::new(());
-    GENERATORS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs `test` again in a process of its own, where nothing else uses the device. True in that process.
+/// Runs `test` again in a process of its own, where nothing else uses the device or seeds its
+/// generator, as every step does. True in that process.
 pub fn alone(test: &str) -> bool {
     const INSIDE: &str = "FIREBOX_TRAIN_ALONE";
     if env::var_os(INSIDE).is_some() {
@@ -98,6 +89,26 @@ pub fn cross_entropy(logits: Tensor<2>, labels: Tensor<1, Int>) -> Tensor<1> {
 
 pub fn loss(model: &Linear, (features, labels): Batch) -> Tensor<1> {
     cross_entropy(model.forward(features), labels)
+}
+
+/// A model with running statistics.
+#[derive(Module, Debug)]
+pub struct Normed {
+    pub norm: BatchNorm,
+    pub head: Linear,
+}
+
+impl Normed {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            norm: BatchNormConfig::new(4).init(device),
+            head: linear(device),
+        }
+    }
+
+    pub fn loss(&self, (features, labels): Batch) -> Tensor<1> {
+        loss(&self.head, (self.norm.forward(features), labels))
+    }
 }
 
 pub fn adamw() -> AdamW {
@@ -168,12 +179,12 @@ pub fn agrees<M: Module, B: Tensors, R: Into<ModuleLearningRate>, I: Iterator<It
         closure.clone(),
         batches(),
     ));
-    let mut step = Step::new(model(), settings.build().unwrap(), closure);
+    let mut step = Step::new(model(), settings.build().unwrap(), closure).replay();
     for (rate, batch) in batches() {
         step.run(rate, batch).unwrap();
     }
     let report = step.report().clone();
-    assert_close(&weights(&step.into_model()), &expected);
+    assert_close(&weights(&step.into_model().unwrap()), &expected);
     assert!(
         distance(&expected, &weights(&model())) > 1e-3,
         "nothing was trained"

@@ -19,11 +19,13 @@ use burn::{
     tensor::{DType, Device, Tensor},
 };
 
-use super::job::{FILLED, Job, Pass, Scaling};
+use super::job::{Job, Pass, Scaling};
 use crate::{
     cube_queue::Queue,
-    encoding::Planes,
+    encoding::{Planes, Variant},
     kernel::Kernel,
+    params::FILLED,
+    precision::Precision,
     scaling::DeviceScaleState,
     state::{Bucket, BucketTensors, BucketView},
 };
@@ -42,10 +44,26 @@ pub(super) fn check_bindings(
     match most_updated(bindings, planes.as_ref().present().count(), device_decides) {
         0 => Err(format!(
             "these settings need more than the {bindings} buffers that {device:?} binds at once; \
-             leave out `amsgrad`, `average` or `decide_on_device`"
+             leave out `amsgrad` or `average`"
         )),
         _ => Ok(()),
     }
+}
+
+/// A device decides in f32, sees only its own gradients, and binds two more buffers for it.
+pub(super) fn can_decide(jobs: &[Job<'_>], variant: Variant) -> bool {
+    let Some(first) = jobs.first().filter(|job| job.kernel == Kernel::CubeCl) else {
+        return false;
+    };
+    let device = first.device();
+    let bindings = bindings(&client(&device));
+    jobs.iter().all(|job| {
+        let planes = variant.planes(job.precision).present().count();
+        job.kernel == Kernel::CubeCl
+            && job.precision != Precision::F64
+            && job.device() == device
+            && most_updated(bindings, planes, true) > 0
+    })
 }
 
 /// Partial sums of the squares of `grad × scale`, for the jobs that have the CubeCL kernel.

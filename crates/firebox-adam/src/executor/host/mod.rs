@@ -10,9 +10,10 @@ pub(crate) use buffer::{bytes, make_dense};
 
 use super::{
     cpu::{self, Task, Weights},
-    job::{FILLED, Job, Place, host_planes},
+    job::{Job, host_planes},
 };
 use crate::{
+    params::{FILLED, Place},
     rule::Coefficients,
     state::{host_zeros, plane_bytes, reshaped},
     vectors::Vectors,
@@ -28,11 +29,16 @@ enum Target {
 
 /// Runs, all together, the jobs that have a CPU kernel.
 pub(super) fn update(jobs: &mut [Job<'_>], grad_scale: f64) {
-    let mut prepared = Vec::with_capacity(jobs.len());
+    let mut prepared: Vec<(_, _, &mut Job<'_>, _)> = Vec::with_capacity(jobs.len());
     for job in jobs {
         if let Some(vectors) = job.kernel.vectors() {
             let target = choose_target(job.param, job.grad);
-            prepared.push((target, job.coefficients(grad_scale), job, vectors));
+            // Neighbours nearly always have the same, and two powers are dear beside a small tensor.
+            let coefficients = match prepared.last() {
+                Some((_, known, last, _)) if last.has_coefficients_of(job) => *known,
+                _ => job.coefficients(grad_scale),
+            };
+            prepared.push((target, coefficients, job, vectors));
         }
     }
     let tasks = prepared

@@ -51,11 +51,17 @@ fn a_checkpoint_that_does_not_fit_names_the_cause_and_changes_nothing() {
         head: Param::from_tensor(patterned(1, [3, 3], &flex()).cast(DType::F64)),
         ..Tuned::new(3, true)
     };
+    let amsgrad = Recipe::new(AdamW::builder().amsgrad(true).build().unwrap()).accumulate(3);
     for (model, recipe, cause) in [
         (Tuned::new(5, true), recipe(), "the model has shape [3, 5]"),
         (Tuned::new(3, false), recipe(), "the model has no such"),
         (wide, recipe(), "of f64"),
-        (Tuned::new(3, true), adamw().into(), "`average` settings"),
+        (Tuned::new(3, true), amsgrad, "`amsgrad`"),
+        (
+            Tuned::new(3, true),
+            recipe().accumulate(2),
+            "it was 3 and is 2",
+        ),
     ] {
         let (before, mut step) = (weights(&model), model.step(recipe));
         let error = saved.restore(&mut step).unwrap_err().to_string();
@@ -133,32 +139,39 @@ fn a_new_use_of_a_tied_weight_gets_the_saved_values() {
 fn restoring_under_other_betas_says_so() {
     let (_folder, saved, _) = trained(Tuned::new(3, false));
     let adam = AdamW::builder().average(Average::new(0.9)).betas(0.9, 0.95);
-    let mut step = Tuned::new(3, false).step(adam.build().unwrap().into());
+    let mut step = Tuned::new(3, false).step(Recipe::new(adam.build().unwrap()).accumulate(3));
     let other = saved.restore(&mut step).unwrap().optimizer.other_betas;
     assert_eq!((other[0].saved, other[0].now), ((0.9, 0.999), (0.9, 0.95)));
 }
 
 #[test]
-fn sums_that_carry_a_loss_scale_are_dropped_by_an_optimizer_without_one() {
-    let (_folder, saved, _) = trained(Tuned::new(3, false));
-    let adam = AdamW::builder().average(Average::new(0.9)).build().unwrap();
-    let mut step = Tuned::new(3, false).step(Recipe::new(adam).accumulate(3));
-    let restored = saved.restore(&mut step).unwrap();
-    assert_eq!(
-        (restored.dropped_batches, step.recipe().accumulated()),
-        (1, 0)
-    );
+fn a_new_frozen_copy_keeps_the_values_that_it_was_built_with() {
+    let square = |salt| Param::from_tensor(patterned(salt, [3, 3], &flex()));
+    let folder = tempdir().unwrap();
+    let saved = saved(folder.path(), Snapshot::new(&vec![square(1)], &recipe()));
+    let student = square(2);
+    let pair = vec![student.clone(), student.freeze()];
+    let (model, restored) = saved.restore_parts_partial(&pair, &mut recipe()).unwrap();
+    assert_eq!(weights(&model), weights(&vec![square(1), square(2)]));
+    assert_eq!(restored.model.fresh, ["1"]);
 }
 
 #[test]
-fn a_model_kept_for_evaluation_has_running_statistics_of_its_own() {
+fn a_model_taken_from_a_step_has_running_statistics_of_its_own() {
     let mut step = Tuned::new(3, false).step(recipe());
     train_to(&mut step, 3, &flex());
-    let kept = step.model().valid();
+    let kept = step.model();
     let before = weights(&kept.norm);
     train_to(&mut step, 5, &flex());
     assert_eq!(weights(&kept.norm), before);
-    assert_ne!(weights(&step.model().valid().norm), before);
+    let live = weights(&step.model());
+    assert_ne!(weights(&step.model().norm), before);
+
+    // In training mode, which updates statistics.
+    let evaluated = step.model();
+    drop(evaluated.norm.forward(patterned(7, [4, 3], &flex())));
+    assert_ne!(weights(&evaluated), live);
+    assert_eq!(weights(&step.model()), live);
 }
 
 #[test]

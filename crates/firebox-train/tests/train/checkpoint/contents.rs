@@ -102,7 +102,6 @@ fn half_and_double_weights_resume_bit_for_bit_in_the_middle_of_a_group() {
 
 #[test]
 fn adapters_quantized_weights_and_column_layouts_come_back() {
-    let _generators = generators();
     let device = flex();
     let plain = || LinearConfig::new(32, 4).with_bias(false);
     let adapted = || plain().init(&device).apply_lora(Lora::new(2, 4.0));
@@ -157,8 +156,11 @@ fn uses_of_one_id_that_have_drifted_apart_keep_their_own_values() {
         let id = ParamId::new();
         salts.map(|salt| Param::initialized(id, patterned(salt, [3], &flex())))
     };
-    let restored = carried(&pair([1, 2]), &pair([3, 3])).unwrap();
-    assert_eq!(weights(&restored), weights(&pair([1, 2])));
+    let trainable = |salts| pair(salts).map(|param| param.set_require_grad(true));
+    for make in [&pair as &dyn Fn(_) -> _, &trainable] {
+        let restored = carried(&make([1, 2]), &make([3, 3])).unwrap();
+        assert_eq!(weights(&restored), weights(&pair([1, 2])));
+    }
 }
 
 /// Written by hand, so that all its parameters have the empty path.

@@ -1,4 +1,4 @@
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use burn::lr_scheduler::module_lr_scheduler::ModuleLrScheduler;
 use firebox_train::{Best, CheckpointError};
@@ -65,7 +65,7 @@ fn the_last_few_and_the_best_are_kept_across_restarts() {
         );
         assert_eq!(open().best().unwrap().unwrap().metric(), Some(metric));
         assert_eq!(open().newest().unwrap().unwrap().metric(), Some(0.6));
-        let unranked = Checkpoints::open(&folder).unwrap().best();
+        let unranked = Checkpoints::open(&folder).unwrap().keep_best(None).best();
         assert!(matches!(unranked, Err(CheckpointError::NoRanking)));
     }
 }
@@ -93,7 +93,8 @@ fn damage_to_any_file_falls_back_to_the_checkpoint_before() {
         };
         assert!(error.to_string().contains(file), "{error}");
 
-        checkpoints.save(new_step(&flex()).snapshot()).unwrap();
+        let step = resumed(&mut checkpoints, new_step(&flex()));
+        checkpoints.save(step.snapshot()).unwrap();
         let kept = ["checkpoint-000001", "checkpoint-000003", "damaged-000002"];
         assert_eq!(names_in(folder.path()), kept);
     }
@@ -105,6 +106,7 @@ fn a_damaged_best_falls_back_to_the_second_best() {
         let (_folder, mut checkpoints, newer) = two_checkpoints();
         flip(&newer.join(file));
         assert_eq!(checkpoints.best().unwrap().unwrap().metric(), Some(4.0));
+        assert_eq!(checkpoints.damaged().len(), 1);
     }
 }
 
@@ -123,17 +125,18 @@ fn a_folder_of_nothing_but_damage_is_never_taken_for_a_new_one() {
 #[test]
 fn a_newer_format_is_neither_passed_over_nor_deleted() {
     let (_folder, mut checkpoints, newer) = two_checkpoints();
-    let manifest = r#"{"format": 2}"#;
+    let step = resumed(&mut checkpoints, new_step(&flex()));
+    let manifest = r#"{"format": 3}"#;
     let checksum = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(manifest.as_bytes()));
     fs::write(newer.join("checkpoint.json"), manifest).unwrap();
     fs::write(newer.join("checkpoint.xxh3"), checksum).unwrap();
     let error = checkpoints.newest().unwrap_err();
     assert!(
-        matches!(error, CheckpointError::NewerFormat { found: 2, .. }),
+        matches!(error, CheckpointError::NewerFormat { found: 3, .. }),
         "{error}"
     );
     for _ in 0..3 {
-        checkpoints.save(new_step(&flex()).snapshot()).unwrap();
+        checkpoints.save(step.snapshot()).unwrap();
     }
     assert_eq!(names_in(&newer), FILES);
 }
@@ -149,7 +152,8 @@ fn a_failure_in_the_background_reaches_whichever_call_comes_next() {
     ];
     for call in calls {
         let (folder, mut checkpoints, _) = two_checkpoints();
-        let (step, obstacle) = (new_step(&flex()), folder.path().join(".checkpoint-draft"));
+        let step = resumed(&mut checkpoints, new_step(&flex()));
+        let obstacle = folder.path().join(".checkpoint-draft");
         fs::write(&obstacle, "a file where a folder must go").unwrap();
         checkpoints.save_in_background(step.snapshot()).unwrap();
         let error = call(&mut checkpoints, step.snapshot()).unwrap_err();

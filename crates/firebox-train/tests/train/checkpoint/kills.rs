@@ -64,11 +64,41 @@ fn a_kill_at_any_moment_leaves_a_whole_checkpoint() {
         assert_eq!(outcome(&resumed), outcome(&unbroken));
     }
     assert!(unfinished > 0, "no kill met a save");
-    saved(folder.path(), unbroken.snapshot());
+    let step = resumed(&mut Checkpoints::open(&folder).unwrap(), unbroken);
+    saved(folder.path(), step.snapshot());
     let names = names_in(folder.path());
     assert!(
         names.iter().all(|name| name.starts_with("checkpoint-")),
         "{names:?}"
+    );
+}
+
+/// Runs `test` where no file can be larger than a few kilobytes.
+#[cfg(unix)]
+fn without_room(test: &str, folder: &Path) -> std::process::Output {
+    Command::new("sh")
+        .args(["-c", r#"trap '' XFSZ; ulimit -f 16; exec "$0" "$@""#])
+        .arg(env::current_exe().unwrap())
+        .args([test, "--nocapture"])
+        .env(FOLDER, folder)
+        .output()
+        .unwrap()
+}
+
+#[test]
+#[cfg(unix)]
+fn a_last_write_that_fails_unawaited_fails_the_program() {
+    if let Some(folder) = env::var_os(FOLDER) {
+        let (mut checkpoints, step) = (Checkpoints::open(folder).unwrap(), new_step(&flex()));
+        let snapshot = step.snapshot().value("large", &"x".repeat(1 << 16));
+        return checkpoints.save_in_background(snapshot).unwrap();
+    }
+    let folder = tempdir().unwrap();
+    let child = without_room("a_last_write_that_fails", folder.path());
+    let message = String::from_utf8_lossy(&child.stderr);
+    assert!(
+        !child.status.success() && message.contains("values.cbor"),
+        "{message}"
     );
 }
 
@@ -78,6 +108,7 @@ fn a_write_that_runs_out_of_room_is_reported_and_loses_nothing() {
     let step = new_step(&flex());
     if let Some(folder) = env::var_os(FOLDER) {
         let mut checkpoints = Checkpoints::open(folder).unwrap().keep_last(1);
+        let step = resumed(&mut checkpoints, step);
         let snapshot = step.snapshot().value("large", &"x".repeat(1 << 16));
         checkpoints.save_in_background(snapshot).unwrap();
         let error = checkpoints.save(step.snapshot().metric(1.0)).unwrap_err();
@@ -85,13 +116,7 @@ fn a_write_that_runs_out_of_room_is_reported_and_loses_nothing() {
     }
     let folder = tempdir().unwrap();
     saved(folder.path(), step.snapshot());
-    let child = Command::new("sh")
-        .args(["-c", r#"trap '' XFSZ; ulimit -f 16; exec "$0" "$@""#])
-        .arg(env::current_exe().unwrap())
-        .args(["a_write_that_runs_out_of_room", "--nocapture"])
-        .env(FOLDER, folder.path())
-        .output()
-        .unwrap();
+    let child = without_room("a_write_that_runs_out_of_room", folder.path());
     let output = String::from_utf8_lossy(&child.stdout);
     assert!(
         output.contains("in the background") && output.contains("values.cbor"),

@@ -2,9 +2,11 @@ mod changed;
 mod contents;
 mod folder;
 mod kills;
+mod owners;
 mod resume;
+mod settings;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use burn::{nn::Linear, prelude::*};
 use firebox_adam::AdamW;
@@ -21,12 +23,18 @@ fn recipe() -> Recipe {
     Recipe::new(adam.build().unwrap()).accumulate(3)
 }
 
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
+}
+
 fn flex() -> Device {
     Device::flex().autodiff()
 }
 
 fn new_step(device: &Device) -> Step<Linear, Batch> {
-    Step::new(linear(device), recipe(), loss)
+    Step::new(linear(device), recipe(), loss).replay()
 }
 
 /// Takes batches until there have been `end`.
@@ -34,6 +42,13 @@ fn train_to<M: Module>(step: &mut Step<M, Batch>, end: u64, device: &Device) {
     for index in step.recipe().batches()..end {
         step.run(0.05, batch(index as usize, device)).unwrap();
     }
+}
+
+/// `step`, after it has been restored from the newest checkpoint.
+fn resumed<M: Module>(checkpoints: &mut Checkpoints, mut step: Step<M, Batch>) -> Step<M, Batch> {
+    let newest = checkpoints.newest().unwrap().unwrap();
+    newest.restore(&mut step).unwrap();
+    step
 }
 
 fn saved(folder: &Path, snapshot: Snapshot<'_>) -> Checkpoint {

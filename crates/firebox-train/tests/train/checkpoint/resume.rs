@@ -46,7 +46,9 @@ fn cosine() -> ModuleLrScheduler {
 
 #[test]
 fn a_step_resumes_bit_for_bit_with_dropout_in_the_middle_of_a_group() {
-    let _generators = generators();
+    if !alone("a_step_resumes_bit_for_bit_with") {
+        return;
+    }
     for device in devices() {
         let start = |salt, seed| {
             let model = Noisy::new(salt, &device);
@@ -88,11 +90,13 @@ fn a_step_resumes_bit_for_bit_with_dropout_in_the_middle_of_a_group() {
 
 #[test]
 fn a_hand_written_loop_resumes_bit_for_bit() {
-    let _generators = generators();
+    if !alone("a_hand_written_loop_resumes_bit_for") {
+        return;
+    }
     for device in cpus() {
         let train = |mut model: Noisy, recipe: &mut Recipe, end| {
             for index in recipe.batches()..end {
-                recipe.seed_device(&device);
+                recipe.start_batch(&mut model);
                 let loss = model.loss(batch(index as usize, &device));
                 model = recipe.step(0.05, model, loss, 1.0 + index as f64).unwrap();
             }
@@ -114,7 +118,6 @@ fn a_hand_written_loop_resumes_bit_for_bit() {
 #[test]
 fn replays_leave_a_snapshot_alone_and_a_resumed_step_equals_them() {
     let Some(device) = wgpu() else { return };
-    let _generators = generators();
     let folder = tempdir().unwrap();
     let mut checkpoints = Checkpoints::open(&folder).unwrap();
     let mut unbroken = new_step(&device);
@@ -136,7 +139,6 @@ fn replays_leave_a_snapshot_alone_and_a_resumed_step_equals_them() {
 
 #[test]
 fn a_run_goes_on_on_another_backend() {
-    let _generators = generators();
     let mut expected = new_step(&flex());
     train_to(&mut expected, 4, &flex());
     let folder = tempdir().unwrap();
@@ -152,7 +154,6 @@ fn a_run_goes_on_on_another_backend() {
 
 #[test]
 fn loading_a_model_to_evaluate_leaves_the_run_alone() {
-    let _generators = generators();
     let mut step = Step::new(Noisy::new(1, &flex()), recipe(), Noisy::loss);
     train_to(&mut step, 3, &flex());
     let folder = tempdir().unwrap();
@@ -179,29 +180,47 @@ fn a_missing_schedule_or_one_of_another_kind_is_refused() {
     }
 }
 
-/// Format 1 must stay readable: these files are never made again.
-#[test]
-fn the_format_1_fixture_continues_its_run() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/checkpoint-v1");
-    let _generators = generators();
-    let mut unbroken = Step::new(linear(&flex()), recipe().seed(u64::MAX), loss);
+/// One step and one more batch, as in the fixtures.
+fn fixture_run() -> (Step<Linear, Batch>, ModuleLrScheduler) {
+    let mut step = Step::new(linear(&flex()), recipe().seed(u64::MAX), loss);
     let mut schedule = cosine();
-    train_to(&mut unbroken, 4, &flex());
+    train_to(&mut step, 4, &flex());
     for _ in 0..4 {
         schedule.step();
     }
+    (step, schedule)
+}
 
-    let saved = Checkpoint::open(path).unwrap();
-    let (mut resumed, mut resumed_schedule) = (new_step(&flex()), cosine());
-    saved.restore(&mut resumed).unwrap();
-    saved.restore_schedule(&mut resumed_schedule).unwrap();
-    assert_eq!((saved.batches(), saved.metric()), (4, Some(0.25)));
-    assert_eq!(
-        saved.value::<(u8, String)>("position").unwrap(),
-        (1, "four".to_owned())
+/// Every format must stay readable: these files are never made again.
+#[test]
+fn the_fixtures_continue_their_runs() {
+    for name in ["checkpoint-v1", "checkpoint-v2"] {
+        let (mut unbroken, mut schedule) = fixture_run();
+        let saved = Checkpoint::open(fixture(name)).unwrap();
+        let (mut resumed, mut resumed_schedule) = (new_step(&flex()), cosine());
+        saved.restore(&mut resumed).unwrap();
+        saved.restore_schedule(&mut resumed_schedule).unwrap();
+        assert_eq!((saved.batches(), saved.metric()), (4, Some(0.25)));
+        let position = saved.value::<(u8, String)>("position").unwrap();
+        assert_eq!(position, (1, "four".to_owned()));
+        assert_eq!(resumed_schedule.step().base(), schedule.step().base());
+        if name != "checkpoint-v1" {
+            let [found, expected] = [&mut resumed, &mut unbroken].map(Step::mean_loss);
+            assert_close(&[found.unwrap().unwrap()], &[expected.unwrap().unwrap()]);
+        }
+        train_to(&mut unbroken, 9, &flex());
+        train_to(&mut resumed, 9, &flex());
+        assert_close(&outcome(&resumed), &outcome(&unbroken));
+    }
+}
+
+#[test]
+fn an_open_group_of_format_1_asks_for_its_rate() {
+    let (saved, mut step) = (
+        Checkpoint::open(fixture("checkpoint-v1")),
+        new_step(&flex()),
     );
-    assert_eq!(resumed_schedule.step().base(), schedule.step().base());
-    train_to(&mut unbroken, 9, &flex());
-    train_to(&mut resumed, 9, &flex());
-    assert_close(&outcome(&resumed), &outcome(&unbroken));
+    saved.unwrap().restore(&mut step).unwrap();
+    let error = step.into_model().unwrap_err().to_string();
+    assert!(error.contains("`finish_group`"), "{error}");
 }
