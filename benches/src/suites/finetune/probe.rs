@@ -101,7 +101,8 @@ impl Probe {
             move |head: &Linear, (features, labels): Examples| {
                 loss.forward(head.forward(features), labels)
             },
-        );
+        )
+        .replay();
         Ok(Self::new(Trainer::Firebox(Box::new(step)), device))
     }
 

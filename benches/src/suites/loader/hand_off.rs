@@ -198,8 +198,8 @@ impl Trial {
             .with_initializer(Initializer::Zeros)
             .init(&self.device);
         let mut step = Step::new(layer, AdamW::builder().build()?, loss);
-        if self.variant != Variant::Replayed {
-            step = step.max_recordings(0);
+        if self.variant == Variant::Replayed {
+            step = step.replay();
         }
         Ok(Subject::staged(name, &self.device, move |span| {
             let mut last_loss = None;

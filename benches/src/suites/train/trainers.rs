@@ -27,9 +27,7 @@ pub enum Extras {
 
 impl Extras {
     fn settings(self) -> AdamWBuilder {
-        let plain = AdamW::builder()
-            .weight_decay(WEIGHT_DECAY)
-            .decide_on_device(true);
+        let plain = AdamW::builder().weight_decay(WEIGHT_DECAY);
         match self {
             Self::None => plain,
             Self::Clipping => plain.clip_global_norm(MAX_NORM),
@@ -100,7 +98,8 @@ impl OnBurn {
             Net::new(shape, device).0,
             extras.settings().build()?,
             Net::loss,
-        );
+        )
+        .replay();
         Ok(Self::new(Method::Step(Box::new(step)), shape, device))
     }
 

@@ -83,18 +83,23 @@ impl Inspection {
         origins.retain(|origin| has_autodiff(self.table[origin.row].value()));
         origins.sort_by_key(|origin| origin.address);
         let mut rows = Vec::new();
-        let groups = origins.chunk_by(|a, b| a.address == b.address);
-        for clones in groups.filter(|clones| clones.len() > 1) {
+        for clones in origins.chunk_by(|a, b| a.address == b.address) {
+            let was_lazy = clones.iter().any(|origin| origin.was_lazy);
+            if clones.len() == 1 && !was_lazy {
+                continue;
+            }
             let is_trainable = self.table[clones[0].row].role == Role::Trainable;
             let differing = (clones.iter())
                 .filter(|origin| (origin.is_meant_to_train)() != is_trainable)
                 .map(|origin| origin.row);
             let differing: Vec<_> = differing.collect();
-            // If all differ, their one tensor was frozen on purpose.
-            if differing.len() < clones.len() {
+            // If all differ, either a clone outside the model is to blame, or their tensor was frozen
+            // on purpose, which would have drawn it.
+            if was_lazy || differing.len() < clones.len() {
                 rows.extend(differing);
             }
         }
+        rows.sort_unstable();
         rows
     }
 

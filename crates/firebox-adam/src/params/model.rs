@@ -8,7 +8,7 @@ use burn::{
 };
 
 use super::{
-    autodiff::node,
+    autodiff::{leaf_like, node},
     gradients::GradientSource,
     parameter::Role,
     table::Parameters,
@@ -113,9 +113,6 @@ pub(super) struct Inspection {
 
 impl Inspection {
     pub fn of(model: &impl Module) -> Self {
-        // Nothing else makes a running statistic publish its newest value, which would otherwise be
-        // missing here, or overwrite one that is written back.
-        drop(model.valid());
         let (reader, mut second) = (read(model, Purpose::Inspect), SecondLook::default());
         let (mut table, origins) = (reader.table, reader.origins);
         model.visit(&mut second);
@@ -136,10 +133,25 @@ impl Inspection {
                 }
             }
         }
+        if table.iter().any(|row| row.role == Role::Statistic) {
+            publish_statistics(&mut table, model);
+        }
         Self {
             table,
             origins,
             shared_statistics,
+        }
+    }
+}
+
+/// Nothing but `valid()` makes a running statistic publish its newest value, which would otherwise
+/// be missing from the table, or overwrite one that is written back.
+fn publish_statistics(table: &mut Parameters, model: &impl Module) {
+    let newest = Parameters::list(&model.valid()).rows.into_iter();
+    let newest: HashMap<_, _> = newest.map(|row| (row.key(), row)).collect();
+    for row in table.iter_mut().filter(|row| row.role == Role::Statistic) {
+        if let Some(newest) = newest.get(&row.key()) {
+            row.value = Some(leaf_like(row.value(), newest.value().clone()));
         }
     }
 }

@@ -51,6 +51,8 @@ pub(super) struct Origin {
     pub row: usize,
     /// Clones of a `Param` keep their tensor in one place.
     pub address: usize,
+    /// This walk has drawn it.
+    pub was_lazy: bool,
     /// Whether the `Param` is meant to be trained, whatever its tensor says. It also holds the
     /// `Param`, so that nothing else gets its address.
     pub is_meant_to_train: Box<dyn Fn() -> bool>,
@@ -134,6 +136,7 @@ impl<G: GradientSource> ModuleMapper for Reader<G> {
     }
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        let was_lazy = !param.is_initialized();
         let taken = self.grads.take::<D>(param.id, &param);
         let may_change = matches!(taken, Ok(Some(_))) || param.is_require_grad();
         // A running statistic, whose value every clone of the model shares, never gets a stand-in.
@@ -150,6 +153,7 @@ impl<G: GradientSource> ModuleMapper for Reader<G> {
                 self.origins.push(Origin {
                     row: self.table.len(),
                     address: address(&param),
+                    was_lazy,
                     is_meant_to_train: Box::new(move || held.valid().train().is_require_grad()),
                 });
             }

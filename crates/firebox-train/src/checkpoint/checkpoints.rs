@@ -196,14 +196,15 @@ impl Checkpoints {
     /// Also waits for the checkpoint before, and returns how that went.
     fn admit<'a>(&mut self, snapshot: Snapshot<'a>) -> Result<(Snapshot<'a>, Result<()>)> {
         let snapshot = snapshot.checked()?;
-        if self.owner == Some(snapshot.lineage.run) {
-            return Ok((snapshot, self.wait().map(drop)));
+        // What is still being written may make the folder its run's.
+        let earlier = self.wait().map(drop);
+        if self.owner != Some(snapshot.lineage.run) {
+            if let Err(error) = self.folder.check_owner(snapshot.lineage) {
+                return earlier.and(Err(error));
+            }
+            self.owner = Some(snapshot.lineage.run);
         }
-        // What is still being written would make the folder its run's.
-        self.wait()?;
-        self.folder.check_owner(snapshot.lineage)?;
-        self.owner = Some(snapshot.lineage.run);
-        Ok((snapshot, Ok(())))
+        Ok((snapshot, earlier))
     }
 }
 

@@ -173,8 +173,10 @@ fn memory_is_flat_over_2000_steps_and_returns_when_the_step_is_dropped() {
     run(2000);
     let late = usage();
     assert!(step.report().replayed > 2500);
+    // A few launches' scalars come and go. The least that a step could leak would be twice this.
+    let slack = 4000;
     assert!(
-        early.0 > 0 && late.0 <= early.0 && late.1 <= early.1,
+        early.0 > 0 && late.0 <= early.0 + slack && late.1 <= early.1 + slack,
         "{early:?} grew to {late:?}"
     );
 }

@@ -92,6 +92,18 @@ fn a_student_is_trained_although_its_copy_was_frozen_before_their_weights_were_d
 }
 
 #[test]
+fn a_student_is_trained_although_a_teacher_outside_the_model_was_frozen_first() {
+    let device = &cpus()[0];
+    let student = LinearConfig::new(4, 3).init(device);
+    let teacher = student.clone().freeze();
+    let mut step = Step::new(student, adamw(), loss);
+    let before = weights(&step.model());
+    step.run(0.01, batch(0, device)).unwrap();
+    assert_ne!(weights(&step.model()), before);
+    assert_eq!(weights(&teacher), before);
+}
+
+#[test]
 fn a_loop_is_refused_shared_statistics_unless_it_starts_its_batches() {
     let device = &cpus()[0];
     let drawn = Normed::new(device).valid().train();

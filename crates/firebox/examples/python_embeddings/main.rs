@@ -58,7 +58,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
 
-    let (head, mut right, mut all) = (step.into_model(), 0, 0);
+    let (head, mut right, mut all) = (step.into_model()?, 0, 0);
     for batch in test.epoch(0) {
         let (x, y) = batch?.into_tuple();
         all += y.dims()[0];

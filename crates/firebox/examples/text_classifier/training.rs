@@ -40,12 +40,12 @@ pub fn train(
     // The pretrained layer needs smaller steps than the new head.
     let head = Group::new(ParamGroup::from_predicate("head")).lr_scale(20.0);
     let adam = AdamW::builder().group(head).clip_global_norm(1.0).build()?;
-    // The seed makes dropout repeat after a resume.
     let recipe = Recipe::new(adam).accumulate(BATCHES_A_STEP).seed(SEED);
     let cross_entropy = nn::loss::CrossEntropyLossConfig::new().init(device);
     let mut step = Step::new(classifier, recipe, move |model, (states, labels)| {
         cross_entropy.forward(model.forward(states), labels)
-    });
+    })
+    .replay();
     // One rate for each batch, and one for each epoch's unfinished group.
     let rates = (0..EPOCHS).map(|epoch| loader.num_batches_in(epoch) + 1);
     let schedule = LinearLrSchedulerConfig::new(2e-4, 0.0, rates.sum());
@@ -85,7 +85,6 @@ pub fn train(
             place.epoch(),
             100.0 * accuracy
         );
-        // After a resume this is the mean of the batches since then, which may be none.
         match step.mean_loss()? {
             Some(loss) => println!(", training loss {loss:.3}"),
             None => println!(),
@@ -94,7 +93,7 @@ pub fn train(
         checkpoints.save_in_background(snapshot.value("loader", &place))?;
     }
     checkpoints.wait()?;
-    Ok(step.into_model())
+    Ok(step.into_model()?)
 }
 
 fn accuracy(classifier: &Classifier, data: &States, device: &Device) -> Result<f64> {

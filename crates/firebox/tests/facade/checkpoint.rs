@@ -33,6 +33,7 @@ fn device(backend: &str) -> Option<Device> {
 /// so and waits to be killed, while that batch's checkpoint is being written.
 fn train(device: Device, folder: &Path, stop: u64) -> Result<(), Box<dyn std::error::Error>> {
     let device = device.autodiff();
+    device.seed(11);
     let loader = Loader::builder(0..14_usize)
         .collate(|ids| Vec::from_iter(ids.iter().map(|&id| id as f32 / 7.0)))
         .upload(&device, |values, device| {
@@ -46,7 +47,7 @@ fn train(device: Device, folder: &Path, stop: u64) -> Result<(), Box<dyn std::er
         DropoutConfig::new(0.5).init(),
     );
     let adam = AdamW::builder().average(Average::new(0.9)).build()?;
-    let recipe = Recipe::new(adam).accumulate(3).seed(11);
+    let recipe = Recipe::new(adam).accumulate(3);
     let mut step = Step::new(model, recipe, |(linear, dropout): &Model, batch| {
         dropout.forward(linear.forward(batch)).square().mean()
     });
