@@ -11,6 +11,7 @@ pub use firebox_cache as cache;
 pub use firebox_loader as loader;
 #[cfg(feature = "measure")]
 pub use firebox_measure as measure;
+pub use firebox_nn as nn;
 #[cfg(feature = "measure")]
 pub use firebox_report as report;
 #[cfg(feature = "measure")]
@@ -26,6 +27,7 @@ pub mod prelude {
     pub use firebox_adam::{AdamW, Average, DynamicLossScale, FusedConfig, Group};
     pub use firebox_cache::{Cache, Cached, Padded, Resident, RowBatcher, ToResident};
     pub use firebox_loader::{Loader, PaddedLengths};
+    pub use firebox_nn::prelude::*;
     pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step};
 
     pub use crate::{ByLength, impl_tensors};

@@ -103,7 +103,8 @@ impl Probe {
                 (loss.fused(head.fused(features), labels))
                     .expect("the labels were checked when read")
             },
-        );
+        )
+        .replay();
         Ok(Self::new(Trainer::Firebox(Box::new(step)), device))
     }
 

@@ -28,9 +28,7 @@ pub enum Extras {
 
 impl Extras {
     fn settings(self) -> AdamWBuilder {
-        let plain = AdamW::builder()
-            .weight_decay(WEIGHT_DECAY)
-            .decide_on_device(true);
+        let plain = AdamW::builder().weight_decay(WEIGHT_DECAY);
         match self {
             Self::None => plain,
             Self::Clipping => plain.clip_global_norm(MAX_NORM),
@@ -110,7 +108,7 @@ impl OnBurn {
     }
 
     pub fn step(shape: &Shape, extras: Extras, loss: Loss, device: &Device) -> Result<Self> {
-        let step = Step::new(Net::new(shape, device).0, extras.settings().build()?, loss);
+        let step = Step::new(Net::new(shape, device).0, extras.settings().build()?, loss).replay();
         Ok(Self::new(Method::Step(Box::new(step)), shape, device))
     }
 

@@ -1,7 +1,7 @@
 //! One parameter's update, as both the whole-model step and the drop-in hand it to an executor.
 
 use burn::{
-    backend::{DispatchTensor, TensorMetadata},
+    backend::TensorMetadata,
     tensor::{Device, TensorData},
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -9,18 +9,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::{
     encoding::Planes,
     kernel::Kernel,
+    params::{FILLED, Place},
     precision::Precision,
     rule::{Coefficients, Rule},
     scaling::{Policy, Scaler},
-    state::{Shelf, State, Storage},
+    state::{BucketView, State, Storage},
 };
 
-pub(crate) const FILLED: &str = "a place is empty only while its kernel runs";
 const PLACED: &str = "the state was placed where its kernel wants it";
-
-/// Where the caller keeps a tensor. A tensor's handle has hundreds of bytes, so the CPU kernels leave
-/// it there, and only the others take it out.
-pub(crate) type Place<'a> = &'a mut Option<DispatchTensor>;
 
 /// The tensors are not empty, and agree in shape, dtype and device. The kernel runs on that device.
 pub(crate) struct Job<'a> {
@@ -41,7 +37,7 @@ pub(crate) struct Job<'a> {
 #[cfg_attr(not(feature = "cubecl"), expect(dead_code))]
 pub(crate) enum Scaling<'a> {
     Known(f64),
-    /// Every job has the CubeCL kernel, on the device that holds the scaler's tally. The device
+    /// Every job has the CubeCL kernel, on the device that holds the scaler's scale state. The device
     /// works out the factor, and whether to skip the step.
     OnDevice(Policy, &'a mut Scaler),
 }
@@ -76,6 +72,10 @@ impl Job<'_> {
         self.rule.coefficients(self.lr, self.steps(), grad_scale)
     }
 
+    pub fn has_coefficients_of(&self, other: &Self) -> bool {
+        (self.steps(), self.lr, self.rule) == (other.steps(), other.lr, other.rule)
+    }
+
     /// Where this update starts in the sequence that stochastic rounding draws from. It depends on
     /// the seed and the step alone, so a resumed run draws the same noise.
     pub fn noise_start(&self) -> u32 {
@@ -84,9 +84,9 @@ impl Job<'_> {
         })
     }
 
-    pub fn shelf(&self) -> Option<&Shelf> {
+    pub fn view(&self) -> Option<&BucketView> {
         match &self.state.as_ref()?.storage {
-            Storage::Device(shelf) => Some(shelf),
+            Storage::Device(view) => Some(view),
             Storage::Host(_) => None,
         }
     }

@@ -7,13 +7,14 @@ use burn::{
 
 use super::{
     cpu::{self, Task, Weights},
-    job::{FILLED, Job, host_planes},
+    job::{Job, host_planes},
 };
 use crate::{
     encoding::{Moments, Planes},
     kernel::Kernel,
+    params::FILLED,
     rule::Coefficients,
-    state::{RackTensors, cast, host_zeros, plane_bytes, upload},
+    state::{BucketTensors, cast, flat, host_zeros, plane_bytes, upload},
     vectors::Vectors,
 };
 
@@ -23,11 +24,12 @@ pub(super) fn update(jobs: &mut [Job<'_>], grad_scale: f64) {
         let [param, grad] = [job.param.take(), job.grad.take()].map(|tensor| tensor.expect(FILLED));
         let shape = param.shape();
         let (param, grad) = (flat(param), flat(grad));
-        let param = match job.shelf() {
-            Some(shelf) => {
+        let param = match job.view() {
+            Some(view) => {
                 let grad = cast(grad, job.precision.computed_in());
-                let (param, planes) = advance(param, grad, shelf.rack.take().planes, &coefficients);
-                shelf.rack.put_back(RackTensors {
+                let (param, planes) =
+                    advance(param, grad, view.bucket.take().planes, &coefficients);
+                view.bucket.put_back(BucketTensors {
                     planes,
                     skips: None,
                 });
@@ -124,9 +126,4 @@ fn advance(
 /// The sum of the squares of `grad × scale`, as a tensor of one element.
 pub(crate) fn squares(grad: DispatchTensor, scale: f64, wide: DType) -> Tensor<1> {
     (cast(flat(grad), wide) * scale).square().sum()
-}
-
-fn flat(tensor: DispatchTensor) -> Tensor<1> {
-    let len = tensor.shape().num_elements();
-    Tensor::from_dispatch(Dispatch::float_reshape(tensor, [len].into()))
 }

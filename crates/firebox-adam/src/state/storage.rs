@@ -1,13 +1,16 @@
 use std::borrow::Cow;
 
-use burn::tensor::{DType, TensorData};
+use burn::tensor::{DType, Device, Tensor, TensorData};
 
-use super::rack::Shelf;
+use super::{
+    bucket::BucketView,
+    data::{read, upload},
+};
 use crate::{encoding::Planes, error::Error};
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
-    /// The parameter's updates, and with them any steps that its shelf counts as skipped.
+    /// The parameter's updates, and with them any steps that its view counts as skipped.
     pub steps: u64,
     pub storage: Storage,
 }
@@ -16,7 +19,7 @@ pub(crate) struct State {
 #[derive(Clone, Debug)]
 pub(crate) enum Storage {
     Host(Box<Planes<TensorData>>),
-    Device(Shelf),
+    Device(BucketView),
 }
 
 /// A state in host memory.
@@ -36,7 +39,7 @@ impl State {
     pub fn updates(&self) -> Result<u64, Error> {
         match &self.storage {
             Storage::Host(_) => Ok(self.steps),
-            Storage::Device(shelf) => Ok(self.steps.saturating_sub(shelf.skips()?)),
+            Storage::Device(view) => Ok(self.steps.saturating_sub(view.skips()?)),
         }
     }
 
@@ -45,15 +48,31 @@ impl State {
             updates: self.updates()?,
             planes: match &self.storage {
                 Storage::Host(planes) => Cow::Borrowed(planes),
-                Storage::Device(shelf) => Cow::Owned(shelf.read()?),
+                Storage::Device(view) => Cow::Owned(view.read()?),
             },
         })
+    }
+
+    /// A copy of the average on `device`, if one is kept.
+    pub fn average(&self, device: &Device) -> Option<Tensor<1>> {
+        match &self.storage {
+            Storage::Host(planes) => planes.average.clone().map(|data| upload(data, device)),
+            Storage::Device(view) => view.average().map(|average| average.to_device(device)),
+        }
+    }
+
+    pub fn set_average(&mut self, average: Tensor<1>) -> Result<(), Error> {
+        match &mut self.storage {
+            Storage::Host(planes) => planes.average = Some(read(average)?),
+            Storage::Device(view) => view.set_average(average),
+        }
+        Ok(())
     }
 
     pub fn dtypes(&self) -> Planes<DType> {
         match &self.storage {
             Storage::Host(planes) => Planes::as_ref(planes).map(TensorData::dtype),
-            Storage::Device(shelf) => shelf.rack.dtypes.clone(),
+            Storage::Device(view) => view.bucket.dtypes.clone(),
         }
     }
 
@@ -63,8 +82,8 @@ impl State {
                 .present()
                 .map(|plane| plane.as_bytes().len())
                 .sum(),
-            Storage::Device(shelf) => (self.dtypes().present())
-                .map(|dtype| shelf.len * dtype.size())
+            Storage::Device(view) => (self.dtypes().present())
+                .map(|dtype| view.len * dtype.size())
                 .sum(),
         }
     }
