@@ -37,8 +37,8 @@ fn dependencies_point_one_way() {
     for (package, flags, expected) in [
         ("store", "--all-features", ""),
         ("stats", "--all-features", ""),
-        ("adam", "--features flex,ndarray,wgpu", ""),
-        ("train", "--all-features", "adam"),
+        ("adam", "--features flex,ndarray,wgpu", "backend"),
+        ("train", "--all-features", "adam backend"),
         ("backend", "--all-features", ""),
         ("nn", "--all-features", "backend"),
         ("report", "--all-features", "stats"),

@@ -1,5 +1,7 @@
 use firebox_adam::Refused;
 
+pub(crate) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a step failed. The batch has not changed the model.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -7,6 +9,9 @@ pub enum Error {
     /// The optimizer refused the step, or its device cannot be read.
     #[error(transparent)]
     Optimizer(#[from] firebox_adam::Error),
+    /// The closure returned this error.
+    #[error(transparent)]
+    Closure(BoxedError),
     /// A [replayed](crate::Step::replay) closure depends on more than the model and the batch.
     #[error(
         "the closure no longer does what was recorded, so up to {replays} replayed batches have trained the model without that change; \

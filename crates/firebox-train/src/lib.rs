@@ -28,4 +28,4 @@ pub use firebox_adam::{Average, DynamicLossScale, LoadReport};
 pub use recipe::Recipe;
 pub use report::{Mode, Reason, Report};
 pub use step::Step;
-pub use tensors::{Output, Tensors, Walker};
+pub use tensors::{IntoOutput, Output, Tensors, Walker};

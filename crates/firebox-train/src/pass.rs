@@ -2,14 +2,16 @@
 
 use burn::{backend::DispatchTensor, tensor::Tensor};
 use firebox_adam::{
-    Error,
     params::{Key, without_autodiff},
     scale_loss,
 };
 
-use crate::tensors::{Output, replace};
+use crate::{
+    error::{BoxedError, Error},
+    tensors::{Output, replace},
+};
 
-pub(crate) type Closure<M, B, O> = dyn Fn(&M, B) -> O + Send;
+pub(crate) type Closure<M, B, O> = dyn Fn(&M, B) -> Result<O, BoxedError> + Send;
 
 /// The batch, and the loss scale unless that is fixed at 1.
 pub(crate) type Inputs<B> = (B, Option<Tensor<1>>);
@@ -35,7 +37,7 @@ pub(crate) fn run<M, B, O: Output>(
     model: &M,
     (batch, scale): Inputs<B>,
 ) -> Result<(O, burn::tensor::Gradients), Error> {
-    let output = closure(model, batch);
+    let output = closure(model, batch).map_err(Error::Closure)?;
     let loss = output.loss();
     check_loss(&loss)?;
     // Before the backward pass, which then frees what only the further outputs needed.
@@ -43,7 +45,7 @@ pub(crate) fn run<M, B, O: Output>(
     Ok((output, scale_loss(loss, scale).backward()))
 }
 
-pub(crate) fn check_loss(loss: &Tensor<1>) -> Result<(), Error> {
+pub(crate) fn check_loss(loss: &Tensor<1>) -> Result<(), firebox_adam::Error> {
     let reason = match loss.dims() {
         [1] if loss.is_tracked() => return Ok(()),
         [1] => "it depends on no trainable parameter; the model must be on `device.autodiff()`, \
@@ -51,5 +53,5 @@ pub(crate) fn check_loss(loss: &Tensor<1>) -> Result<(), Error> {
             .to_owned(),
         [len] => format!("it has {len} elements; take their mean"),
     };
-    Err(Error::Loss { reason })
+    Err(firebox_adam::Error::Loss { reason })
 }

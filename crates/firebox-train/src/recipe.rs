@@ -13,13 +13,13 @@ use firebox_adam::{
 
 use crate::{
     accumulator::Accumulator,
+    error::BoxedError,
     mean::Mean,
     pass::{Gradients, Pass, check_loss},
     seeding::{Draws, Seeder},
     statistics::{Statistics, Verdict},
 };
 
-type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 type Reduce = dyn FnMut(&mut Parameters, f64) -> Result<(), BoxedError> + Send + Sync;
 
 /// All that lies between a loss and the next weights: the optimizer with its loss scale and its

@@ -14,7 +14,7 @@ use crate::{
     replay::Replayer,
     report::{Mode, Reason, Report},
     seeding::Draws,
-    tensors::{Output, Tensors, count_samples},
+    tensors::{IntoOutput, Output, Tensors, count_samples},
     work::Work,
 };
 
@@ -36,10 +36,10 @@ pub struct Step<M, B, O = Tensor<1>> {
 impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     /// `recipe` is an [`AdamW`] or a [`Recipe`]. The weights of `model` are drawn now, if Burn has
     /// put that off, and it is [parted from its clones](firebox_adam::params::separate_clones).
-    pub fn new(
+    pub fn new<R: IntoOutput<Output = O>>(
         model: M,
         recipe: impl Into<Recipe>,
-        closure: impl Fn(&M, B) -> O + Send + 'static,
+        closure: impl Fn(&M, B) -> R + Send + 'static,
     ) -> Self {
         let mut recipe = recipe.into();
         let model = recipe.adopt(model);
@@ -49,7 +49,7 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
             device: model.devices().into_iter().next(),
             model: Some(model),
             recipe,
-            closure: Box::new(closure),
+            closure: Box::new(move |model, batch| closure(model, batch).into_output()),
             may_replay: false,
             report: Report {
                 mode: Mode::Eager(Reason::NotAsked),
@@ -96,8 +96,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     ///
     /// # Errors
     ///
-    /// Those of [`Recipe::step`], and [`Error::ClosureChanged`]. The model is as it was. On a GPU,
-    /// gradients that are not finite change nothing either, but their error comes from the next call
+    /// Those of [`Recipe::step`], the closure's own, and [`Error::ClosureChanged`]. The model is as it
+    /// was. On a GPU, gradients that are not finite change nothing either, but their error comes from the next call
     /// that waits, such as [`mean_loss`](Self::mean_loss).
     pub fn run(&mut self, lr: impl Into<ModuleLearningRate>, batch: B) -> Result<O, Error> {
         let (batch, samples) = count_samples(batch);

@@ -5,6 +5,8 @@ use burn::{
     tensor::{Bool, Int, Tensor},
 };
 
+use crate::error::BoxedError;
+
 /// A batch or an output: tensors, numbers, and tuples, arrays, vectors and options of them.
 /// [`impl_tensors!`](crate::impl_tensors) implements it for a struct of these.
 ///
@@ -114,7 +116,7 @@ impl Tensors for () {
     fn walk(self, _: &mut Walker<'_>) {}
 }
 
-/// What a step's closure returns: the loss, or a tuple of the loss and further [`Tensors`].
+/// What a step's closure computes: the loss, or a tuple of the loss and further [`Tensors`].
 pub trait Output: Tensors {
     /// The loss, which has one element.
     fn loss(&self) -> Tensor<1>;
@@ -123,6 +125,31 @@ pub trait Output: Tensors {
 impl Output for Tensor<1> {
     fn loss(&self) -> Tensor<1> {
         self.clone()
+    }
+}
+
+/// What a step's closure returns: an [`Output`], or a `Result` of one.
+pub trait IntoOutput {
+    /// The output.
+    type Output: Output;
+
+    /// The output, or why there is none.
+    fn into_output(self) -> Result<Self::Output, BoxedError>;
+}
+
+impl<O: Output> IntoOutput for O {
+    type Output = O;
+
+    fn into_output(self) -> Result<O, BoxedError> {
+        Ok(self)
+    }
+}
+
+impl<O: Output, E: Into<BoxedError>> IntoOutput for Result<O, E> {
+    type Output = O;
+
+    fn into_output(self) -> Result<O, BoxedError> {
+        self.map_err(Into::into)
     }
 }
 

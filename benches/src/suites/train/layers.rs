@@ -6,7 +6,7 @@ use firebox_measure::{Comparison, HeapWatch, Subject};
 use firebox_report::{Target, Unit};
 
 use super::{
-    net::{Loss, Net},
+    net::Net,
     products::{Products, WAYS},
     pytorch::{Mode, OnPyTorch},
     shape::Shape,
@@ -98,15 +98,17 @@ impl Layers<'_> {
         modes: &[(&'static str, Mode)],
     ) -> Result<Vec<Entrant<'t>>> {
         let device = self.cx.device();
-        let step = |loss: Loss, device| OnBurn::step(shape, Clipping, loss, device);
+        let fused = |device| OnBurn::step(shape, Clipping, Net::fused_loss, device);
         let flex = Device::flex();
         let mut on_burn = vec![
-            (FUSED, step(Net::fused_loss, device)?),
+            (FUSED, fused(device)?),
             (BURN, OnBurn::burn(shape, Clipping, device)),
         ];
         match self.cx.backend() {
-            Some(Backend::Ndarray) => on_burn.push((ON_FLEX, step(Net::fused_loss, &flex)?)),
-            Some(Backend::Wgpu) => on_burn.push((UNFUSED, step(Net::loss, device)?)),
+            Some(Backend::Ndarray) => on_burn.push((ON_FLEX, fused(&flex)?)),
+            Some(Backend::Wgpu) => {
+                on_burn.push((UNFUSED, OnBurn::step(shape, Clipping, Net::loss, device)?))
+            }
             _ => {}
         }
         let entrant = |subject, trainer| Entrant {

@@ -21,8 +21,6 @@ use super::shape::{Shape, pattern};
 pub const LORA_SCALE: f64 = 2.0;
 
 pub type Batch = (Tensor<2>, Tensor<1, Int>);
-/// [`Net::loss`] or [`Net::fused_loss`].
-pub type Loss = fn(&Net, Batch) -> Tensor<1>;
 
 #[derive(Module, Debug)]
 pub struct Net {
@@ -94,7 +92,7 @@ impl Net {
         loss.forward(head.forward(x), labels)
     }
 
-    pub fn fused_loss(&self, (x, labels): Batch) -> Tensor<1> {
+    pub fn fused_loss(&self, (x, labels): Batch) -> Result<Tensor<1>, firebox_nn::Error> {
         let pool = MaxPool2dConfig::new([2, 2]).init();
         let mut x = self.features(
             x,
@@ -113,7 +111,7 @@ impl Net {
             );
         }
         let loss = CrossEntropyLossConfig::new().init(&x.device());
-        (loss.fused_projection(head, x, labels)).expect("the labels were made for these classes")
+        loss.fused_projection(head, x, labels)
     }
 
     /// What the linear layers take.

@@ -8,9 +8,9 @@ use burn::{
 };
 use firebox_adam::{AdamW, AdamWBuilder, Average, DynamicLossScale};
 use firebox_measure::Span;
-use firebox_train::Step;
+use firebox_train::{IntoOutput, Step};
 
-use super::net::{Batch, Loss, Net};
+use super::net::{Batch, Net};
 use super::shape::{BATCHES, Shape};
 
 pub const LR: f64 = 1e-3;
@@ -107,7 +107,12 @@ impl OnBurn {
         Ok(Self::new(Method::Eager { model, optimizer }, shape, device))
     }
 
-    pub fn step(shape: &Shape, extras: Extras, loss: Loss, device: &Device) -> Result<Self> {
+    pub fn step<R: IntoOutput<Output = Tensor<1>>>(
+        shape: &Shape,
+        extras: Extras,
+        loss: impl Fn(&Net, Batch) -> R + Send + 'static,
+        device: &Device,
+    ) -> Result<Self> {
         let step = Step::new(Net::new(shape, device).0, extras.settings().build()?, loss).replay();
         Ok(Self::new(Method::Step(Box::new(step)), shape, device))
     }

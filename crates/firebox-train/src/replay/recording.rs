@@ -17,7 +17,6 @@ use burn::{
 };
 use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
 use firebox_adam::{
-    Error,
     cube_queue::{Launch, Queue},
     params::Key,
 };
@@ -30,6 +29,7 @@ use super::{
 };
 use crate::{
     cube::{Primitive, plain},
+    error::Error,
     report::Reason,
     tensors::{Output, replace},
 };

@@ -1,10 +1,7 @@
 //! A pass that is run under a trace.
 
 use burn::{backend::DispatchTensor, module::Module};
-use firebox_adam::{
-    Error,
-    params::{Key, OpenModel, leaf_like},
-};
+use firebox_adam::params::{Key, OpenModel, leaf_like};
 
 use super::{
     copy::alias,
@@ -13,6 +10,7 @@ use super::{
 };
 use crate::{
     cube::{Primitive, plain, primitive},
+    error::Error,
     pass::{self, Closure, Inputs},
     report::Reason,
     tensors::{Output, Tensors, replace},

@@ -2,7 +2,7 @@
 
 use burn::{module::Param, prelude::*};
 use firebox_adam::{AdamW, AdamWBuilder};
-use firebox_train::{CheckpointError, Checkpoints, Recipe, Step};
+use firebox_train::{CheckpointError, Checkpoints, Recipe, Step, Tensors};
 
 use crate::support::*;
 
@@ -18,7 +18,7 @@ fn bad_batch(device: &Device) -> Batch {
 }
 
 /// The model and the mean of the loss.
-fn outcome(mut step: NormedStep) -> Vec<f64> {
+fn outcome<B: Tensors>(mut step: Step<Normed, B>) -> Vec<f64> {
     let mean = step.mean_loss().unwrap().unwrap();
     [weights(&step.into_model().unwrap()), vec![mean]].concat()
 }
@@ -41,6 +41,23 @@ fn a_nan_batch_is_an_error_and_leaves_no_trace() {
             };
             assert!(error.to_string().contains("skip_non_finite"), "{error}");
             step.run(rate, batch).unwrap();
+        }
+        assert_close(&outcome(step), &without_it(adamw().into(), &device));
+    }
+}
+
+#[test]
+fn the_closures_own_error_comes_back_and_leaves_no_trace() {
+    for device in devices() {
+        let closure = |model: &Normed, (batch, is_bad)| match (model.loss(batch), is_bad) {
+            (_, true) => Err("row 3 has no such label"),
+            (loss, false) => Ok(loss),
+        };
+        let mut step = Step::new(Normed::new(&device), adamw(), closure);
+        for (rate, sound) in steady(4, &device) {
+            let error = step.run(rate, (batch(9, &device), true)).unwrap_err();
+            assert_eq!(error.to_string(), "row 3 has no such label");
+            step.run(rate, (sound, false)).unwrap();
         }
         assert_close(&outcome(step), &without_it(adamw().into(), &device));
     }

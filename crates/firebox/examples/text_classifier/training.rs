@@ -38,9 +38,8 @@ pub fn train(
     let head = Group::new(ParamGroup::from_predicate("head")).lr_scale(20.0);
     let adam = AdamW::builder().group(head).clip_global_norm(1.0).build()?;
     let recipe = Recipe::new(adam).accumulate(BATCHES_A_STEP).seed(SEED);
-    let cross_entropy = nn::loss::CrossEntropyLossConfig::new().init(device);
-    let mut step = Step::new(classifier, recipe, move |model, (states, labels)| {
-        cross_entropy.forward(model.forward(states), labels)
+    let mut step = Step::new(classifier, recipe, |model, (states, labels)| {
+        cross_entropy(model.forward(states), labels)
     })
     .replay();
     // One rate for each batch, and one for each epoch's unfinished group.
