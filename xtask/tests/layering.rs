@@ -44,7 +44,7 @@ fn dependencies_point_one_way() {
         ("report", "--all-features", "stats"),
         ("loader", "--all-features", "stats"),
         ("cache-policy", "--all-features", "store"),
-        ("cache", "--all-features", "cache-policy store"),
+        ("cache", "--all-features", "backend cache-policy store"),
         ("py", "--all-features", "cache-policy store"),
         ("measure", "--all-features", "report stats"),
         ("cli", "--all-features", "cache-policy report stats store"),

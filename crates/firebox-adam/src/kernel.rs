@@ -1,8 +1,7 @@
 use std::fmt;
 
 use burn::{backend::DispatchDevice, tensor::Device};
-
-use crate::vectors::Vectors;
+use firebox_backend::Vectors;
 
 /// The code that updates a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

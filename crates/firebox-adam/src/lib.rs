@@ -17,7 +17,6 @@ mod scaling;
 mod state;
 mod state_dict;
 pub mod tensor_file;
-mod vectors;
 mod whole;
 
 pub use builder::{AdamWBuilder, Group};

@@ -7,6 +7,7 @@ mod threads;
 mod vectors;
 
 pub use host::{Host, HostTensor, release_buffers};
+pub use pages::prefer_huge;
 pub use pool::{Buffer, with_scratch};
 pub use pulp;
 pub use threads::{share, threads_for};

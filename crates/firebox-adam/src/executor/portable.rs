@@ -4,6 +4,7 @@ use burn::{
     backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
     tensor::{DType, Tensor, TensorData},
 };
+use firebox_backend::Vectors;
 
 use super::{
     cpu::{self, Task, Weights},
@@ -15,7 +16,6 @@ use crate::{
     params::FILLED,
     rule::Coefficients,
     state::{BucketTensors, cast, flat, host_zeros, plane_bytes, upload},
-    vectors::Vectors,
 };
 
 pub(super) fn update(jobs: &mut [Job<'_>], grad_scale: f64) {

@@ -4,8 +4,8 @@
 //! That spares the index tensor of a `select`, and ndarray's slow way of running one.
 
 use burn::tensor::TensorData;
+use firebox_backend::prefer_huge;
 
-use super::pages::prefer_huge;
 use crate::tensors::{Column, Field, Form, Misfit, Outline, RowView};
 
 /// While a row is copied, this much of a later one is fetched. The processor finds the rest itself.

@@ -3,7 +3,6 @@
 mod device;
 mod host;
 mod indices;
-mod pages;
 
 use burn::tensor::Device;
 

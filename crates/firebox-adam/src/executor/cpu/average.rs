@@ -1,31 +1,19 @@
 //! Moves the average towards the new weights.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use firebox_backend::{Vectors, vectorize};
 
 use super::update::Real;
-use crate::vectors::{Loop, Vectors};
 
 pub(super) fn blend<F: Real>(average: &mut [u8], weights: &[u8], gain: f64, vectors: Vectors) {
-    vectors.run(Blend {
-        average: cast_slice_mut(average),
-        weights: cast_slice(weights),
-        gain: F::of(gain),
-    });
+    let (average, weights): (&mut [F], &[F]) = (cast_slice_mut(average), cast_slice(weights));
+    let gain = F::of(gain);
+    vectorize!(vectors, |_isa| blend_values(average, weights, gain));
 }
 
-struct Blend<'a, F> {
-    average: &'a mut [F],
-    weights: &'a [F],
-    gain: F,
-}
-
-impl<F: Real> Loop for Blend<'_, F> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run(self) {
-        for (average, &weight) in self.average.iter_mut().zip(self.weights) {
-            *average = *average + (weight - *average) * self.gain;
-        }
+#[inline(always)]
+fn blend_values<F: Real>(average: &mut [F], weights: &[F], gain: F) {
+    for (average, &weight) in average.iter_mut().zip(weights) {
+        *average = *average + (weight - *average) * gain;
     }
 }

@@ -1,16 +1,14 @@
 //! The sum of squares behind the global norm.
 
 use bytemuck::{Pod, cast_slice};
+use firebox_backend::{Vectors, vectorize};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use super::{
     blocks::BLOCK,
     threads::{share, threads_for},
 };
-use crate::{
-    precision::Precision,
-    vectors::{Loop, Vectors},
-};
+use crate::precision::Precision;
 
 /// The pieces and the lanes are fixed, and so is the order of additions: the sum has the same bits
 /// for any thread count and vector width.
@@ -37,8 +35,8 @@ pub(crate) fn sum_squares(tensors: &[(&[u8], Precision)]) -> f64 {
         pieces.iter_mut(),
         |(bytes, precision, sum)| {
             *sum = match precision {
-                Precision::F64 => vectors.run(Squares::<f64>(cast_slice(bytes))),
-                Precision::F32 => vectors.run(Squares::<f32>(cast_slice(bytes))),
+                Precision::F64 => squares::<f64>(cast_slice(bytes), vectors),
+                Precision::F32 => squares::<f32>(cast_slice(bytes), vectors),
                 Precision::F16 => half_squares::<f16>(cast_slice(bytes), vectors),
                 Precision::Bf16 => half_squares::<bf16>(cast_slice(bytes), vectors),
             }
@@ -55,26 +53,24 @@ where
     let block_sums = values.chunks(BLOCK).map(|block| {
         let wide = &mut wide[..block.len()];
         block.convert_to_f32_slice(wide);
-        vectors.run(Squares(wide))
+        squares(wide, vectors)
     });
     block_sums.sum()
 }
 
-struct Squares<'a, F>(&'a [F]);
+fn squares<F: Copy + Into<f64>>(values: &[F], vectors: Vectors) -> f64 {
+    vectorize!(vectors, |_isa| squares_in_lanes(values))
+}
 
-impl<F: Copy + Into<f64>> Loop for Squares<'_, F> {
-    type Output = f64;
-
-    #[inline(always)]
-    fn run(self) -> f64 {
-        let (rows, tail) = self.0.as_chunks::<LANES>();
-        let mut lanes = [0.0_f64; LANES];
-        for row in rows {
-            for (lane, &value) in lanes.iter_mut().zip(row) {
-                *lane += value.into() * value.into();
-            }
+#[inline(always)]
+fn squares_in_lanes<F: Copy + Into<f64>>(values: &[F]) -> f64 {
+    let (rows, tail) = values.as_chunks::<LANES>();
+    let mut lanes = [0.0_f64; LANES];
+    for row in rows {
+        for (lane, &value) in lanes.iter_mut().zip(row) {
+            *lane += value.into() * value.into();
         }
-        let tail: f64 = tail.iter().map(|&value| value.into() * value.into()).sum();
-        lanes.iter().sum::<f64>() + tail
     }
+    let tail: f64 = tail.iter().map(|&value| value.into() * value.into()).sum();
+    lanes.iter().sum::<f64>() + tail
 }

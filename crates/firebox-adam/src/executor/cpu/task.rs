@@ -1,6 +1,8 @@
 use std::mem::take;
 
-use crate::{encoding::Planes, precision::Precision, rule::Coefficients, vectors::Vectors};
+use firebox_backend::Vectors;
+
+use crate::{encoding::Planes, precision::Precision, rule::Coefficients};
 
 /// The old weights, the gradients, and where the new weights go.
 pub(crate) enum Weights<'a> {

@@ -1,14 +1,14 @@
 //! The fused loop. Where weights and moments live is a type, so each combination is compiled
-//! without a branch in it.
+//! without a branch in it. It has no fused multiply-add, so every width of vector gives the same bits.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use firebox_backend::{Vectors, vectorize};
 use num_traits::Float;
 
 use super::task::{Task, Weights};
 use crate::{
     encoding::Moments,
     rule::{Coefficients, NOISE_STRIDE},
-    vectors::{Loop, Vectors},
 };
 
 /// A type that updates are computed in.
@@ -168,15 +168,12 @@ struct Update<'a, F, W, M, const AMSGRAD: bool, const DECOUPLED: bool> {
     coefficients: Coefficients<F>,
 }
 
-impl<F, W, M, const AMSGRAD: bool, const DECOUPLED: bool> Loop
-    for Update<'_, F, W, M, AMSGRAD, DECOUPLED>
+impl<F, W, M, const AMSGRAD: bool, const DECOUPLED: bool> Update<'_, F, W, M, AMSGRAD, DECOUPLED>
 where
     F: Real,
     W: Stream<F, Written = F>,
     M: Stream<F, Written = (F, F)>,
 {
-    type Output = ();
-
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the index serves every stream")]
     fn run(self) {
@@ -285,12 +282,13 @@ impl<F: Real> Rest<'_, F> {
         W: Stream<F, Written = F>,
         M: Stream<F, Written = (F, F)>,
     {
-        self.vectors.run(Update::<F, W, M, AMSGRAD, DECOUPLED> {
+        let update = Update::<F, W, M, AMSGRAD, DECOUPLED> {
             len: self.len,
             weights,
             moments,
             max_second: self.max_second.unwrap_or_default(),
             coefficients: self.coefficients,
-        });
+        };
+        vectorize!(self.vectors, |_isa| update.run());
     }
 }

@@ -7,6 +7,7 @@ use std::mem::swap;
 use burn::backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps};
 
 pub(crate) use buffer::{bytes, make_dense};
+use firebox_backend::Vectors;
 
 use super::{
     cpu::{self, Task, Weights},
@@ -16,7 +17,6 @@ use crate::{
     params::{FILLED, Place},
     rule::Coefficients,
     state::{host_zeros, plane_bytes, reshaped},
-    vectors::Vectors,
 };
 use buffer::{bytes_mut, is_unshared};
 
