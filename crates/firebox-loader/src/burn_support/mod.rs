@@ -21,6 +21,16 @@ use crate::pipeline::Placement;
 use crate::plan::Slice;
 
 impl<B: Send + 'static> Loader<B> {
+    /// The same batches on the same device without autodiff, for evaluation. It shares the workers
+    /// and the stats.
+    #[must_use]
+    pub fn without_autodiff(&self) -> Self {
+        let device = (self.view.placement.device.clone()).map(Device::without_autodiff);
+        let (engine, slice) = (self.view.engine.clone(), self.view.slice.clone());
+        let next_epoch = self.view.cursor.lock().next;
+        Self::new(engine, slice, Placement { device }, next_epoch)
+    }
+
     /// Shares the workers and the stats, and goes on from the same epoch with a count of its own.
     fn derived(&self, slice: Slice, placement: Placement) -> Arc<dyn DataLoader<B>> {
         let next_epoch = self.view.cursor.lock().next;
