@@ -1,9 +1,13 @@
+use std::collections::BTreeMap;
+
 use burn::module::{ParamGroup, ParamId};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     encoding::Variant,
     error::Error,
     kernel::Kernel,
+    params::Parameters,
     rule::{Average, Decay, Rule, positive},
     scaling::{DynamicLossScale, Policy, ScaleState},
 };
@@ -147,6 +151,51 @@ impl AdamWBuilder {
     pub fn kernel(mut self, kernel: Kernel) -> Self {
         self.kernel = Some(kernel);
         self
+    }
+
+    /// Each setting that decides how `model` is trained, as text that is the same in every process
+    /// and release, to tell whether a run is resumed as it began.
+    pub fn describe(&self, model: &Parameters) -> BTreeMap<String, String> {
+        let (rule, policy) = (self.rule, self.policy);
+        let numbers = |it: Rule| {
+            let (betas, epsilon, decay) = ((it.beta1, it.beta2), it.epsilon, it.weight_decay);
+            format!("betas {betas:?}, epsilon {epsilon:e}, weight_decay {decay}")
+        };
+        let on = |is_on: bool| is_on.then(|| "on".to_owned());
+        let dynamic = |it: DynamicLossScale| {
+            let (initial, growth, interval) = (it.initial, it.growth, it.interval);
+            format!(
+                "from {initial}, × {growth} after {interval}, × {}",
+                it.backoff
+            )
+        };
+        let average = |it: Average| format!("{:?}", it.least_gain_and_head_start());
+        let settings = [
+            ("betas", Some(format!("{:?}", (rule.beta1, rule.beta2)))),
+            ("epsilon", Some(format!("{:e}", rule.epsilon))),
+            ("weight_decay", Some(rule.weight_decay.to_string())),
+            ("decay", Some(format!("{:?}", rule.decay))),
+            ("amsgrad", on(self.variant.amsgrad)),
+            ("bf16_moments", on(self.variant.bf16_moments)),
+            ("seed", Some(self.seed.to_string())),
+            ("clip_global_norm", policy.max_norm.map(|it| it.to_string())),
+            ("loss_scale", Some(self.loss_scale.to_string())),
+            ("dynamic_loss_scale", policy.dynamic.map(dynamic)),
+            ("average (gain, warm-up)", rule.average.map(average)),
+        ];
+        let settings = (settings.into_iter()).filter_map(|(name, it)| Some((name.to_owned(), it?)));
+        // A group may name its members by ids, which differ between processes.
+        let groups = self.groups.iter().enumerate().map(|(index, group)| {
+            let members = (model.iter()).filter(|it| self.group_of(it.id, &it.path) == Some(index));
+            let mut paths: Vec<_> = members.map(|it| it.path()).collect();
+            paths.sort_unstable();
+            let (count, digest) = (paths.len(), xxh3_64(paths.join(" ").as_bytes()));
+            let (numbers, scale) = (numbers(group.apply(rule)), group.lr_scale);
+            let value =
+                format!("{numbers}, lr_scale {scale} for {count} with the paths {digest:016x}");
+            (format!("group {}", index + 1), value)
+        });
+        settings.chain(groups).collect()
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
