@@ -30,6 +30,7 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-backend", &["", "flex", "ndarray"]),
     ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
+    ("firebox-fit", &["", "flex", "wgpu,burn/fusion"]),
     ("firebox", &["", "flex,learner,measure", "wgpu"]),
     ("firebox-bench", &["", "autotune"]),
 ];

@@ -8,6 +8,7 @@ pub use burn;
 pub use by_length::ByLength;
 pub use firebox_adam as adam;
 pub use firebox_cache as cache;
+pub use firebox_fit as fit;
 pub use firebox_loader as loader;
 #[cfg(feature = "measure")]
 pub use firebox_measure as measure;
@@ -26,6 +27,7 @@ pub mod prelude {
     pub use burn::{self, prelude::*};
     pub use firebox_adam::{AdamW, Average, DynamicLossScale, FusedConfig, Group};
     pub use firebox_cache::{Cache, Cached, Padded, Resident, RowBatcher, ToResident};
+    pub use firebox_fit::{Fit, Metric, Schedule, accuracy, perplexity};
     pub use firebox_loader::{Loader, PaddedLengths};
     pub use firebox_nn::prelude::*;
     pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step};

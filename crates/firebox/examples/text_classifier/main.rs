@@ -7,18 +7,18 @@
 //! ```
 //!
 //! The sentences are lines of `label<TAB>sentence`. The five frozen layers run once for each, into
-//! `run/cache`. Kill the program at any moment and start it again: it goes on from `run/checkpoints`,
+//! `run/cache`. Kill the program at any moment and start it again: it goes on from its last checkpoint,
 //! and writes the same `run/classifier.safetensors`, bit for bit, as a run that was left alone. Other
 //! sentences or settings need a run folder of their own.
 
 mod classifier;
 mod encoder;
 mod sentences;
-mod training;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use firebox::burn::module::ParamGroup;
 use firebox::burn::store::{ModuleSnapshot, SafetensorsStore};
 use firebox::prelude::*;
 
@@ -26,15 +26,21 @@ use classifier::Classifier;
 use encoder::{Encoder, TokenBatcher};
 use sentences::{Sentence, Sentences};
 
+const SEED: u64 = 1;
+/// The tokens in a batch, padding included. So batches of short sentences have more of them.
+const TOKEN_BUDGET: usize = 128;
+/// The number of lengths that batches are padded to.
+const BUCKETS: usize = 4;
+
 fn main() -> Result<()> {
-    // Firebox prints nothing. It logs what you should know, such as a damaged checkpoint.
+    // Outside `Fit`, Firebox prints nothing. It logs what you should know, such as a damaged cache.
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
     let arguments: Vec<_> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let [model, sentences, run] = &arguments[..] else {
         bail!("usage: text_classifier MODEL_FOLDER SENTENCES.tsv RUN_FOLDER");
     };
     let device = Device::flex().autodiff();
-    device.seed(training::SEED);
+    device.seed(SEED);
 
     let sentences = Sentences::read(sentences, &model.join("tokenizer.json"))?;
     let (lower, top) = Encoder::load(model, &device)?.split_off_top()?;
@@ -57,14 +63,38 @@ fn main() -> Result<()> {
         sentences.labels,
     );
 
+    let buckets = PaddedLengths::fitted(&train.lengths()?, BUCKETS);
+    let train = (train.shuffle_by_length(SEED, buckets)?)
+        .upload_with(RowBatcher, &device)
+        .token_budget(TOKEN_BUDGET)
+        .build()?;
+    let held_out = Loader::from_dataset(held_out).upload_with(RowBatcher, &device);
+
+    // The pretrained layer needs smaller steps than the new head.
+    let head = Group::new(ParamGroup::from_predicate("head")).lr_scale(20.0);
     let classifier = Classifier::new(top, sentences.labels.len(), &device);
-    let checkpoints = Checkpoints::open(run.join("checkpoints"))?;
-    let classifier = training::train(classifier, train, held_out, checkpoints, &device)?;
+    let fitted = Fit::new(classifier, train, |classifier, batch| {
+        let (logits, labels) = (
+            classifier.forward(batch.features.into_masked()),
+            batch.labels,
+        );
+        let loss = cross_entropy(logits.clone(), labels.clone());
+        (loss, accuracy(logits, labels))
+    })
+    .optimizer(AdamW::builder().group(head).clip_global_norm(1.0))
+    .rate(Schedule::linear(2e-4))
+    .accumulate(2)
+    .seed(SEED)
+    .validate(held_out.batch_size(32).build()?)
+    .setting("labels", format!("{:?}", sentences.labels))
+    .folder(run)
+    .checkpoint_steps(3)
+    .epochs(4)?;
 
     let path = run.join("classifier.safetensors");
     // Burn writes its metadata in a random order, which would make equal weights look different.
     let file = SafetensorsStore::from_file(&path).clear_metadata();
-    classifier.save_into(&mut file.overwrite(true))?;
+    fitted.model.save_into(&mut file.overwrite(true))?;
     println!("wrote {}", path.display());
     Ok(())
 }

@@ -16,10 +16,11 @@ fn losses_in(folder: &Path) -> Vec<f64> {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    let printed = String::from_utf8(output.stdout).unwrap();
-    let losses = printed
+    let table = std::fs::read_to_string(folder.join("run/metrics.csv")).unwrap();
+    let losses = table
         .lines()
-        .filter_map(|line| line.strip_prefix("loss "));
+        .skip(1)
+        .filter_map(|row| row.rsplit(',').next());
     losses.map(|loss| loss.parse().unwrap()).collect()
 }
 
@@ -33,7 +34,9 @@ fn the_opening_example_learns_and_does_the_same_from_its_cache() {
     assert_eq!(losses.len(), 10);
     // Guessing has a loss of ln 2.
     assert!(losses[0] > 0.2 && losses[9] < 0.1, "{losses:?}");
+    assert!(folder.path().join("head.bpk").exists());
 
+    std::fs::remove_dir_all(folder.path().join("run")).unwrap();
     assert_eq!(losses_in(folder.path()), losses);
     let caches = folder.path().join("cache").read_dir().unwrap();
     assert_eq!(caches.count(), 1, "the second run made a cache of its own");

@@ -9,17 +9,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The frozen model runs once for each key, and later runs read its outputs from disk.
     let frozen = Cached::open("cache", "points", frozen, |m, x: Tensor<2>| m.forward(x).tanh())?;
     let data = frozen.precompute(&points, &RowBatcher, 0..128).build_labeled(|[x, y]| u8::from(x > y))?;
-    let loader = Loader::from_dataset(data.resident(&device)?).upload_with(RowBatcher, &device);
-    let loader = loader.batch_size(32).shuffle(1).build()?;
+    let loader = Loader::from_dataset(data).upload_with(RowBatcher, &device).batch_size(32).shuffle(1).build()?;
 
+    // Shows its progress, logs to `run`, and resumes from there after Ctrl-C or a kill.
     let head = nn::LinearConfig::new(32, 2).init(&device);
-    let loss = nn::loss::CrossEntropyLossConfig::new().init(&device);
-    let mut step = Step::new(head, AdamW::builder().build()?, move |m, (x, y)| loss.forward(m.forward(x), y));
-    for epoch in 0..10 {
-        for batch in loader.epoch(epoch) {
-            step.run(0.05, batch?.into_tuple())?;
-        }
-        println!("loss {:.3}", step.mean_loss()?.ok_or("no batches")?);
-    }
+    let fit = Fit::new(head, loader, |head, batch| cross_entropy(head.fused(batch.features), batch.labels));
+    fit.rate(Schedule::cosine(0.1)).folder("run").epochs(10)?.model.save_file("head.bpk")?;
     Ok(())
 }

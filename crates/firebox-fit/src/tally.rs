@@ -1,0 +1,128 @@
+//! Weighted means over many batches.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use burn::tensor::{DType, Device, Tensor};
+use firebox_backend::Host;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::BoxError,
+    metric::{LOSS, Scored},
+};
+
+/// The most batches whose numbers stay on a device. Only a long validation reaches it.
+const MOST_UNREAD: usize = 1024;
+
+/// Whether a tensor of this device can be read without a wait.
+pub(crate) fn is_host(device: &Device) -> bool {
+    Host::of_device(device.as_dispatch().clone()).is_some()
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sums(BTreeMap<Cow<'static, str>, Sum>);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Sum {
+    sum: f64,
+    weight: f64,
+    is_logarithm: bool,
+}
+
+impl Sums {
+    /// The means of all that has had any weight.
+    pub fn means(&self) -> BTreeMap<String, f64> {
+        let counted = self.0.iter().filter(|(_, sum)| sum.weight != 0.0);
+        let mean = |sum: &Sum| match (sum.sum / sum.weight, sum.is_logarithm) {
+            (mean, true) => mean.exp(),
+            (mean, false) => mean,
+        };
+        (counted.map(|(name, sum)| (name.to_string(), mean(sum)))).collect()
+    }
+
+    fn add(&mut self, name: Cow<'static, str>, sum: f64, weight: f64, is_logarithm: bool) {
+        // The mean of nothing may be NaN.
+        if weight != 0.0 {
+            let total = self.0.entry(name).or_default();
+            *total = Sum {
+                sum: total.sum + sum,
+                weight: total.weight + weight,
+                is_logarithm,
+            };
+        }
+    }
+}
+
+/// A GPU's numbers stay there until they are asked for, and are then added up in f64 and in order.
+/// So the sums do not depend on when they are read, which a checkpoint may do at any time.
+pub(crate) struct Tally {
+    sums: Sums,
+    unread: Vec<(Scored, f64)>,
+    is_on_host: bool,
+    /// Leaves out a batch whose loss is not finite, as an optimizer that skips its step does.
+    skips_non_finite: bool,
+}
+
+impl Tally {
+    pub fn new(sums: Sums, is_on_host: bool, skips_non_finite: bool) -> Self {
+        Self {
+            sums,
+            unread: Vec::new(),
+            is_on_host,
+            skips_non_finite,
+        }
+    }
+
+    /// The loss counts for `weight`.
+    pub fn add(&mut self, scored: Scored, weight: f64) -> Result<(), BoxError> {
+        if let len @ (0 | 2..) = scored.0.dims()[0] {
+            return Err(format!("the loss has {len} elements; take their mean").into());
+        }
+        for (index, metric) in scored.1.iter().enumerate() {
+            let name = &metric.name;
+            if name == LOSS || scored.1[..index].iter().any(|other| other.name == *name) {
+                return Err(
+                    format!("two metrics are called {name:?}; change one with `named`").into(),
+                );
+            }
+        }
+        self.unread.push((scored, weight));
+        if self.is_on_host || self.unread.len() == MOST_UNREAD {
+            self.read()?;
+        }
+        Ok(())
+    }
+
+    /// The sums as far as they have been read, which costs no wait.
+    pub fn known(&self) -> &Sums {
+        &self.sums
+    }
+
+    /// Waits for the device.
+    pub fn read(&mut self) -> Result<&mut Sums, BoxError> {
+        let tensors = self.unread.iter().flat_map(|((loss, metrics), _)| {
+            let parts = metrics.iter().flat_map(|it| [&it.sum, &it.weight]);
+            [loss].into_iter().chain(parts).cloned()
+        });
+        let numbers: Vec<f64> = if self.is_on_host || self.unread.is_empty() {
+            (tensors.map(Tensor::try_into_scalar)).collect::<Result<_, _>>()?
+        } else {
+            let all = Tensor::cat(tensors.map(|it| it.cast(DType::F32)).collect(), 0);
+            let data = firebox_adam::tensor_file::read(&all.clone().into_dispatch())?;
+            data.iter().collect()
+        };
+        let mut rest = &numbers[..];
+        for ((_, metrics), weight) in self.unread.drain(..) {
+            let (own, others) = rest.split_at(1 + 2 * metrics.len());
+            rest = others;
+            if self.skips_non_finite && !own[0].is_finite() {
+                continue;
+            }
+            self.sums.add(LOSS.into(), own[0] * weight, weight, false);
+            for (metric, &[sum, weight]) in metrics.into_iter().zip(own[1..].as_chunks().0) {
+                self.sums.add(metric.name, sum, weight, metric.is_logarithm);
+            }
+        }
+        Ok(&mut self.sums)
+    }
+}

@@ -1,0 +1,9 @@
+//! One test binary, because each one links all of Burn.
+
+mod logs;
+mod metrics;
+mod process;
+mod resume;
+mod schedule;
+mod support;
+mod training;
