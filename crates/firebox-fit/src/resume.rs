@@ -64,7 +64,13 @@ pub(crate) fn resume<M: Module, B: Send + 'static, T: Tensors, O: Output>(
         other => other?,
     }
     refuse(found)?;
-    newest.restore(step)?;
+    let other_frozen = newest.restore(step)?.other_frozen;
+    refuse(Vec::from_iter(other_frozen.first().map(|first| {
+        format!(
+            "{} frozen weights had other values, the first of them `{first}` (random ones need `device.seed`)",
+            other_frozen.len()
+        )
+    })))?;
 
     // If the best checkpoint is lost, the best of those that are left takes its place.
     let best = folder.checkpoints.best()?;

@@ -6,6 +6,7 @@ mod checkpoint;
 mod cube;
 mod error;
 mod finite;
+pub mod lora;
 mod mean;
 mod pass;
 mod recipe;

@@ -160,6 +160,22 @@ fn a_folder_with_other_settings_is_refused_by_their_names_and_left_alone() {
     );
 }
 
+#[test]
+fn a_folder_that_was_trained_on_other_frozen_weights_is_refused() {
+    let (_turn, folder) = (turn(), tempdir().unwrap());
+    let run = |factor: f32| {
+        let mut model = linear(&flex()).freeze_group(ParamGroup::from_path("weight"));
+        model.weight = model.weight.map(|weight| weight * factor);
+        let fit = Fit::new(model, loader(4, &flex()), loss).folder(folder.path());
+        fit.silent().epochs(1)
+    };
+    assert_eq!(outcome(&run(1.0).unwrap()), outcome(&run(1.0).unwrap()));
+    assert_says(
+        run(2.0),
+        "1 frozen weights had other values, the first of them `weight`",
+    );
+}
+
 fn fixture_run<'a>(folder: &Path) -> Fit<'a, nn::Linear, Batch> {
     let fit = plain()
         .rate(Schedule::cosine(0.1).warm_up(0.25))

@@ -102,6 +102,11 @@ impl CheckpointError {
         }
     }
 
+    /// What refuses a tensor comes through the writer too.
+    pub(super) fn in_writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| cause.downcast().unwrap_or_else(Self::io(path))
+    }
+
     pub(super) fn damaged(path: &Path, reason: impl fmt::Display) -> Self {
         Self::Damaged {
             path: path.to_owned(),

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     error::{CheckpointError, Result},
+    frozen::FrozenFiles,
     manifest::{Best, Manifest, Retention, is_ours},
     snapshot::Snapshot,
     sync::sync_folder,
@@ -25,13 +26,17 @@ const DEFAULT_KEEP_LAST: usize = 3;
 pub(super) struct Folder {
     pub path: PathBuf,
     pub retention: Retention,
+    frozen: FrozenFiles,
 }
 
 impl Folder {
     /// With the rule that its newest checkpoint was saved under.
     pub fn open(path: PathBuf) -> Result<Self> {
-        let retention = Retention::default();
-        let mut folder = Self { path, retention };
+        let mut folder = Self {
+            frozen: FrozenFiles::new(path.clone()),
+            retention: Retention::default(),
+            path,
+        };
         if let Some((_, newest)) = folder.readable()?.first() {
             folder.retention = newest.retention;
         }
@@ -91,7 +96,7 @@ impl Folder {
 
         let draft = self.cleared(DRAFT)?;
         fs::create_dir(&draft).map_err(CheckpointError::io(&draft))?;
-        let written = snapshot.write(&draft, self.retention).and_then(|()| {
+        let written = (snapshot.write(&draft, self.retention, &self.frozen)).and_then(|()| {
             sync(&draft)?;
             fs::rename(&draft, &path).map_err(CheckpointError::io(&path))
         });
@@ -135,13 +140,16 @@ impl Folder {
                     .next(),
             );
         }
+        let mut released = Vec::new();
         for (path, manifest) in known.iter().skip(keep_last.unwrap_or(DEFAULT_KEEP_LAST)) {
             if kept.contains(&path) || keep_last.is_none() && is_unruled(manifest) {
                 continue;
             }
             fs::rename(path, self.cleared(TRASH)?).map_err(CheckpointError::io(path))?;
+            released.extend(&manifest.frozen);
         }
-        self.cleared(TRASH).map(drop)
+        self.cleared(TRASH)?;
+        (released.into_iter()).try_for_each(|digest| self.frozen.release(digest))
     }
 
     fn cleared(&self, name: &str) -> Result<PathBuf> {

@@ -68,12 +68,38 @@ pub(super) struct Manifest {
     #[serde(default)]
     pub retention: Retention,
     pub files: BTreeMap<String, Digest>,
+    /// Of the file of frozen weights that it shares with the run's other checkpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Digest {
-    bytes: u64,
-    xxh3: String,
+    pub bytes: u64,
+    pub xxh3: String,
+}
+
+impl Digest {
+    /// Of what `fill` writes.
+    pub fn of(fill: impl FnOnce(&mut Hashing<io::Sink>) -> io::Result<()>) -> io::Result<Self> {
+        let mut hashing = Hashing::new(io::sink());
+        fill(&mut hashing).map(|()| hashing.digest())
+    }
+
+    /// Reads a file through.
+    pub fn verify(&self, path: &Path) -> Result<()> {
+        let copy = |out: &mut Hashing<_>| {
+            io::copy(&mut BufReader::with_capacity(CHUNK, File::open(path)?), out).map(drop)
+        };
+        let found = Self::of(copy).map_err(|cause| unreadable(path, cause))?;
+        compare(path, &found, self)
+    }
+
+    /// The bytes of a file, if they are the right ones.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let bytes = read(path)?;
+        compare(path, &digest(&bytes), self).map(|()| bytes)
+    }
 }
 
 /// Other trainers name their folders as we do, and some have a `model.safetensors` too.
@@ -136,24 +162,14 @@ impl Manifest {
 
     /// Reads every file through.
     pub fn verify(&self, folder: &Path) -> Result<()> {
-        for part in PARTS.iter().filter(|&&part| self.files.contains_key(part)) {
-            let (path, mut hashing) = (folder.join(part), Hashing::new(io::sink()));
-            File::open(&path)
-                .and_then(|file| io::copy(&mut BufReader::with_capacity(CHUNK, file), &mut hashing))
-                .map_err(|cause| unreadable(&path, cause))?;
-            compare(&path, &hashing.digest(), &self.files[*part])?;
-        }
-        Ok(())
+        let mut written = (PARTS.iter()).filter_map(|part| Some((part, self.files.get(*part)?)));
+        written.try_for_each(|(part, digest)| digest.verify(&folder.join(part)))
     }
 
     /// The bytes of a file, if the checkpoint was written with it.
     pub fn part(&self, folder: &Path, part: &str) -> Result<Option<Vec<u8>>> {
-        let checked = |expected| {
-            let path = folder.join(part);
-            let bytes = read(&path)?;
-            compare(&path, &digest(&bytes), expected).map(|()| bytes)
-        };
-        self.files.get(part).map(checked).transpose()
+        let digest = self.files.get(part);
+        digest.map(|it| it.read(&folder.join(part))).transpose()
     }
 }
 
@@ -184,7 +200,11 @@ fn compare(path: &Path, found: &Digest, expected: &Digest) -> Result<()> {
     Err(CheckpointError::damaged(path, reason))
 }
 
-fn write(path: &Path, fill: impl FnOnce(&mut PartWriter) -> io::Result<()>) -> Result<Digest> {
+/// Durably.
+pub(super) fn write(
+    path: &Path,
+    fill: impl FnOnce(&mut PartWriter) -> io::Result<()>,
+) -> Result<Digest> {
     let written = File::create_new(path).and_then(|file| {
         let mut out = Hashing::new(BufWriter::new(file));
         fill(&mut out)?;
@@ -192,7 +212,7 @@ fn write(path: &Path, fill: impl FnOnce(&mut PartWriter) -> io::Result<()>) -> R
         out.inner.get_ref().sync_all()?;
         Ok(out.digest())
     });
-    written.map_err(|cause| cause.downcast().unwrap_or_else(CheckpointError::io(path)))
+    written.map_err(CheckpointError::in_writing(path))
 }
 
 fn digest(bytes: &[u8]) -> Digest {

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod error;
 mod folder;
+mod frozen;
 mod manifest;
 mod restore;
 mod saved;

@@ -32,6 +32,8 @@ pub struct Restored {
     /// The batches of an unfinished group that were dropped, because the model has new parameters.
     /// A checkpoint of format 1 also loses them if dynamic loss scaling was switched on or off.
     pub dropped_batches: usize,
+    /// The frozen weights that the model had other values for than the saved run. It has the run's now.
+    pub other_frozen: Vec<String>,
 }
 
 impl Checkpoint {
@@ -150,6 +152,7 @@ impl Checkpoint {
             model: weights.report,
             optimizer,
             dropped_batches,
+            other_frozen: weights.other_frozen,
         };
         Ok((model, restored))
     }

@@ -15,12 +15,14 @@ use serde::Serialize;
 
 use super::{
     error::{CheckpointError, Result},
+    frozen::FrozenFiles,
     manifest::{FORMAT, GRADIENTS, MODEL, Manifest, OPTIMIZER, Retention, SCHEDULE, VALUES},
-    settings::{Rates, lora_scales},
-    tensor_file::{self, Named},
+    settings::Rates,
+    tensor_file::{self, ModelFile, Named},
 };
 use crate::{
     finite::read,
+    lora::lora_scales,
     mean::Mean,
     recipe::{Lineage, Recipe},
     step::Step,
@@ -145,7 +147,12 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Fills an empty folder with durable files.
-    pub(super) fn write(self, folder: &Path, retention: Retention) -> Result<()> {
+    pub(super) fn write(
+        self,
+        folder: &Path,
+        retention: Retention,
+        frozen: &FrozenFiles,
+    ) -> Result<()> {
         let contents = self.contents;
         let mut manifest = Manifest {
             retention,
@@ -169,9 +176,10 @@ impl<'a> Snapshot<'a> {
                 .map_err(|cause| CheckpointError::unsavable("schedule", cause))?;
             manifest.add(folder, SCHEDULE, |out| out.write_all(&bytes))?;
         }
-        manifest.add(folder, MODEL, |out| {
-            tensor_file::write_weights(contents.model, out)
-        })?;
+        let mut model = ModelFile::plan(contents.model).map_err(CheckpointError::io(folder))?;
+        manifest.frozen = frozen.share(&mut model, folder)?;
+        let has_frozen = manifest.frozen.is_none();
+        manifest.add(folder, MODEL, |out| model.write(has_frozen, out))?;
         manifest.add(folder, OPTIMIZER, |out| self.optimizer.write_to(out))?;
         if !contents.gradients.is_empty() {
             let gradients = contents.gradients;

@@ -19,6 +19,7 @@ use firebox_adam::{
 };
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::error::CheckpointError;
 use crate::finite::first_non_finite;
@@ -46,6 +47,9 @@ pub(super) struct Record {
     pub dtype: String,
     /// The tensor with its values: its own, or that of an earlier use of a tied parameter.
     pub tensor: String,
+    /// The checksum of those values, if they are a frozen weight's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<String>,
 }
 
 /// What a record and a parameter must agree on. Backends differ in their integers and booleans.
@@ -79,33 +83,100 @@ impl Named {
     }
 }
 
-/// Refuses values that are not finite. A frozen tensor may be infinite, as an attention mask is.
-pub(super) fn write_weights(tensors: Vec<Named>, out: &mut impl Write) -> io::Result<()> {
-    write(tensors, out, |named, data| {
-        let found = first_non_finite(data, named.role == Role::Frozen);
-        let parameter = named.name.clone();
-        found.map_or(Ok(()), |value| {
-            Err(CheckpointError::NonFinite { parameter, value })
+/// A model's tensors, on their way to one file or two.
+pub(super) struct ModelFile {
+    records: Vec<Record>,
+    /// What training changes, and what is no float.
+    changing: Vec<Planned<Named>>,
+    frozen: Vec<Planned<Named>>,
+}
+
+impl ModelFile {
+    pub fn plan(tensors: Vec<Named>) -> io::Result<Self> {
+        let (records, stored) = plan(tensors)?;
+        // Backends differ in their integers and booleans, so no checksum would hold for those.
+        let (frozen, changing) = stored.into_iter().partition(|Planned { source, .. }| {
+            let dtype = source.tensor.dtype();
+            source.role == Role::Frozen && !is_integer(dtype) && !dtype.is_bool()
+        });
+        Ok(Self {
+            records,
+            changing,
+            frozen,
         })
-    })
+    }
+
+    /// The size of the weights that the optimizer changes.
+    pub fn trained_bytes(&self) -> u64 {
+        let trained = (self.changing.iter()).filter(|it| it.source.role == Role::Trainable);
+        let bits = trained.map(|it| it.shape.iter().product::<usize>() * it.dtype.bitsize());
+        bits.sum::<usize>() as u64 / 8
+    }
+
+    /// Writes the frozen weights alone, in bytes that depend on nothing but their names and values,
+    /// and notes their checksums in the records.
+    pub fn write_frozen(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let mut checksums = HashMap::new();
+        let borrowed = self.frozen.iter().map(|it| Planned {
+            name: it.name.clone(),
+            dtype: it.dtype,
+            shape: it.shape.clone(),
+            source: &it.source,
+        });
+        tensor_file::write(out, HashMap::new(), borrowed.collect(), |named, out| {
+            let data = read_finite(named)?;
+            checksums.insert(&named.name, checksum(&data));
+            out.write_all(data.as_bytes())
+        })?;
+        for record in &mut self.records {
+            record.frozen = checksums.get(&record.tensor).cloned();
+        }
+        Ok(())
+    }
+
+    /// Writes the records of all, and the tensors: the frozen ones only if `has_frozen`.
+    pub fn write(mut self, has_frozen: bool, out: &mut impl Write) -> io::Result<()> {
+        if has_frozen {
+            self.changing.append(&mut self.frozen);
+        }
+        write(&self.records, self.changing, out, read_finite)
+    }
+}
+
+/// Refuses values that are not finite. A frozen tensor may be infinite, as an attention mask is.
+fn read_finite(named: &Named) -> io::Result<TensorData> {
+    let data = read(&named.tensor)?;
+    match first_non_finite(&data, named.role == Role::Frozen) {
+        Some(value) => {
+            let parameter = named.name.clone();
+            Err(io::Error::other(CheckpointError::NonFinite {
+                parameter,
+                value,
+            }))
+        }
+        None => Ok(data),
+    }
+}
+
+pub(super) fn checksum(data: &TensorData) -> String {
+    format!("{:016x}", xxh3_64(data.as_bytes()))
 }
 
 /// They may have overflowed, which the group's step will find.
 pub(super) fn write_gradients(tensors: Vec<Named>, out: &mut impl Write) -> io::Result<()> {
-    write(tensors, out, |_, _| Ok(()))
+    let (records, stored) = plan(tensors)?;
+    write(&records, stored, out, |named| read(&named.tensor))
 }
 
 fn write(
-    tensors: Vec<Named>,
+    records: &[Record],
+    stored: Vec<Planned<Named>>,
     out: &mut impl Write,
-    check: impl Fn(&Named, &TensorData) -> Result<(), CheckpointError>,
+    read: impl Fn(&Named) -> io::Result<TensorData>,
 ) -> io::Result<()> {
-    let (records, stored) = plan(tensors)?;
-    let metadata = HashMap::from([(RECORDS_KEY.to_owned(), serde_json::to_string(&records)?)]);
+    let metadata = HashMap::from([(RECORDS_KEY.to_owned(), serde_json::to_string(records)?)]);
     tensor_file::write(out, metadata, stored, |named, out| {
-        let data = read(&named.tensor)?;
-        check(&named, &data).map_err(io::Error::other)?;
-        out.write_all(data.as_bytes())
+        out.write_all(read(&named)?.as_bytes())
     })
 }
 
@@ -134,6 +205,7 @@ fn plan(tensors: Vec<Named>) -> io::Result<(Vec<Record>, Vec<Planned<Named>>)> {
             shape: tensor.shape().to_vec(),
             dtype: label(tensor.dtype()),
             tensor: twin.unwrap_or(name).clone(),
+            frozen: None,
         });
         if twin.is_none() {
             earlier.push(stored.len());
@@ -192,6 +264,14 @@ impl<'a> TensorFile<'a> {
         let records = (header.metadata().as_ref()).and_then(|notes| notes.get(RECORDS_KEY));
         Ok(Self {
             records: serde_json::from_str(records.ok_or("it lists no parameters")?)?,
+            tensors: SafeTensors::deserialize(bytes)?,
+        })
+    }
+
+    /// A file of frozen weights, whose records are in the checkpoint's own file.
+    pub fn parse_frozen(bytes: &'a [u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        Ok(Self {
+            records: Vec::new(),
             tensors: SafeTensors::deserialize(bytes)?,
         })
     }

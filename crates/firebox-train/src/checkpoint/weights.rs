@@ -5,17 +5,21 @@ use std::collections::HashMap;
 use burn::{backend::TensorMetadata, module::Module};
 use firebox_adam::{
     LoadReport, Matching,
-    params::{Parameters, leaf_like, paired_names},
+    params::{Parameters, Role, leaf_like, paired_names},
+    tensor_file,
 };
 
 use super::{
     error::Result,
+    frozen,
     manifest::MODEL,
     saved::Checkpoint,
-    settings::{adapted_path, lora_scales},
-    tensor_file::{Record, TensorFile, label},
+    tensor_file::{Record, TensorFile, checksum, label},
 };
-use crate::finite::read;
+use crate::{
+    finite::read,
+    lora::{adapted_path, lora_scales},
+};
 
 /// A model's table with the saved values.
 pub(super) struct Weights {
@@ -23,6 +27,7 @@ pub(super) struct Weights {
     /// The row that took each record, by the record's name.
     pub takers: HashMap<String, usize>,
     pub report: LoadReport,
+    pub other_frozen: Vec<String>,
 }
 
 impl Checkpoint {
@@ -34,7 +39,14 @@ impl Checkpoint {
         let (names, records) = self.fitting(&table, &file.records, matching)?;
         self.check_adapters(model, &table, &records)?;
 
+        let differs = differing_frozen(&table, &records)?;
+        let first_differing = (names.iter().zip(&differs)).find(|(_, differs)| **differs);
+        let shared = self.shared_frozen(first_differing.map(|(name, _)| &**name))?;
+        let shared = shared.as_deref().map(TensorFile::parse_frozen).transpose();
+        let shared = shared.map_err(|cause| self.damaged(MODEL, cause))?;
+
         let (mut takers, mut report) = (HashMap::new(), LoadReport::default());
+        let mut other_frozen = Vec::new();
         for (index, (name, &record)) in names.into_iter().zip(&records).enumerate() {
             let Some(record) = record else {
                 report.fresh.push(name);
@@ -49,7 +61,15 @@ impl Checkpoint {
                     let reason = format!("the model ties it to `{first}`, but it was saved untied");
                     return Err(self.unfit(&name, reason));
                 }
+                // The model has these values already, and may be too large to hold twice.
+                _ if record.frozen.is_some() && !differs[index] => {
+                    row.set_value(leaf_like(row.value(), row.value().clone()));
+                }
                 _ => {
+                    if differs[index] && row.role() == Role::Frozen {
+                        other_frozen.push(name.clone());
+                    }
+                    let file = shared.as_ref().filter(|_| differs[index]).unwrap_or(&file);
                     let tensor = (file.tensor(record, row.value().dtype(), row.value()))
                         .map_err(|cause| self.unfit(&name, cause))?;
                     row.set_value(leaf_like(row.value(), tensor));
@@ -67,6 +87,22 @@ impl Checkpoint {
             table,
             takers,
             report,
+            other_frozen,
+        })
+    }
+
+    /// The run's file of frozen weights, if this checkpoint has one and a parameter needs it.
+    fn shared_frozen(&self, needed_by: Option<&str>) -> Result<Option<Vec<u8>>> {
+        let Some((digest, name)) = self.manifest.frozen.as_ref().zip(needed_by) else {
+            return Ok(None);
+        };
+        let bytes = digest.read(&frozen::path_for(&self.path, digest));
+        bytes.map(Some).map_err(|cause| {
+            let reason = format!(
+                "the run had it frozen with other values than the model's, and {cause}; put that file \
+                 back, or load the weights that the run began with into the model first"
+            );
+            self.unfit(name, reason)
         })
     }
 
@@ -138,4 +174,15 @@ impl Checkpoint {
         }
         Ok(())
     }
+}
+
+/// For each row, whether it was saved frozen and has other values now.
+fn differing_frozen(table: &Parameters, records: &[Option<&Record>]) -> Result<Vec<bool>> {
+    let rows = table.iter().zip(records).map(|(row, record)| {
+        match record.and_then(|record| record.frozen.as_ref()) {
+            Some(saved) => Ok(*saved != checksum(&tensor_file::read(row.value())?)),
+            None => Ok(false),
+        }
+    });
+    rows.collect()
 }

@@ -1,6 +1,7 @@
 mod changed;
 mod contents;
 mod folder;
+mod frozen;
 mod kills;
 mod owners;
 mod resume;
