@@ -22,7 +22,7 @@ mod whole;
 pub use builder::{AdamWBuilder, Group};
 pub use drop_in::{FusedAdam, FusedConfig, FusedState};
 pub use error::{Error, Refused};
-pub use file::{LoadReport, Matching, OtherBetas, PyTorchMap, StateSnapshot};
+pub use file::{Counterpart, LoadReport, Matching, OtherBetas, PyTorchMap, StateSnapshot};
 pub use kernel::Kernel;
 pub use params::GradientSource;
 pub use report::{StepReport, Warning};

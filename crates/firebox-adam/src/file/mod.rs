@@ -11,6 +11,6 @@ mod write;
 pub(crate) use loaded::Loaded;
 pub use loaded::{LoadReport, Matching, OtherBetas};
 pub(crate) use pytorch::import;
-pub use pytorch_map::PyTorchMap;
+pub use pytorch_map::{Counterpart, PyTorchMap};
 pub(crate) use read::load;
 pub use write::StateSnapshot;

@@ -32,8 +32,11 @@ pub struct PyTorchMap {
 }
 
 /// A parameter as PyTorch has it.
-pub(super) struct Counterpart {
+#[derive(Clone, Debug)]
+pub struct Counterpart {
+    /// Its name.
     pub name: String,
+    /// Whether it is the transpose of ours.
     pub transposed: bool,
 }
 
@@ -76,7 +79,8 @@ impl PyTorchMap {
         renames.chain(transposes).next().map(String::as_str)
     }
 
-    pub(super) fn counterpart(&self, parameter: &Parameter) -> Counterpart {
+    /// What PyTorch has for a row of [`Parameters::of`](crate::params::Parameters::of).
+    pub fn counterpart(&self, parameter: &Parameter) -> Counterpart {
         let (path, layer) = (parameter.path(), parameter.layer.as_str());
         let (module, field) = path.rsplit_once('.').unwrap_or(("", path));
         let usual = match field {
