@@ -31,6 +31,8 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
     ("firebox-fit", &["", "flex", "wgpu,burn/fusion"]),
+    ("firebox-lora", &[""]),
+    ("firebox-models", &[""]),
     ("firebox", &["", "flex,learner,measure", "wgpu"]),
     ("firebox-bench", &["", "autotune"]),
 ];

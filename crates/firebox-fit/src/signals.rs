@@ -10,6 +10,7 @@ static CAUGHT: AtomicI32 = AtomicI32::new(0);
 /// While any of these lives, the signals are caught.
 pub(crate) struct Signals {
     /// The run has ended for the signal, so that it need not end the process.
+    #[cfg_attr(not(unix), allow(dead_code, reason = "nothing is caught there"))]
     is_answered: bool,
 }
 

@@ -3,6 +3,7 @@
 mod by_length;
 #[doc(hidden)]
 pub mod fields;
+mod packed;
 
 pub use burn;
 pub use by_length::ByLength;
@@ -10,6 +11,7 @@ pub use firebox_adam as adam;
 pub use firebox_cache as cache;
 pub use firebox_fit as fit;
 pub use firebox_loader as loader;
+pub use firebox_lora as lora;
 #[cfg(feature = "measure")]
 pub use firebox_measure as measure;
 pub use firebox_nn as nn;
@@ -19,6 +21,7 @@ pub use firebox_report as report;
 pub use firebox_stats as stats;
 pub use firebox_store as store;
 pub use firebox_train as train;
+pub use packed::{PackedBatch, PackedBatcher};
 
 /// What most programs need, with Burn's own prelude, and `burn` for its derive macros to find.
 pub mod prelude {
@@ -29,8 +32,9 @@ pub mod prelude {
     pub use firebox_cache::{Cache, Cached, Padded, Resident, RowBatcher, ToResident};
     pub use firebox_fit::{Fit, Metric, Schedule, accuracy, perplexity};
     pub use firebox_loader::{Loader, PaddedLengths};
+    pub use firebox_lora::{Adapters, Pretrained};
     pub use firebox_nn::prelude::*;
     pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step};
 
-    pub use crate::{ByLength, impl_tensors};
+    pub use crate::{ByLength, PackedBatcher, impl_tensors};
 }

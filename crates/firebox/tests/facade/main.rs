@@ -2,6 +2,7 @@
 
 mod by_length;
 mod checkpoint;
+mod packed;
 mod python;
 mod readme;
 mod resident;
