@@ -1,8 +1,7 @@
 //! Gets the backbone's weights from Hugging Face, once.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
@@ -31,14 +30,9 @@ fn fetch() -> Result<PathBuf> {
     if check_weights(&kept).is_ok() {
         return Ok(kept);
     }
-    let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
-    let url = format!("{}/{MODEL}/resolve/main/{FILE}", hub.trim_end_matches('/'));
-    let client = ureq::builder().timeout_read(Duration::from_secs(300));
-    let mut body = client.build().get(&url).call()?.into_reader();
-
     fs::create_dir_all(&folder)?;
     let mut download = NamedTempFile::new_in(&folder)?;
-    io::copy(&mut body, &mut download)?;
+    firebox_models::hub::download(MODEL, FILE, &mut download)?;
     check_weights(download.path()).context("the download is not the weights")?;
     download.persist(&kept)?;
     Ok(kept)
