@@ -30,7 +30,9 @@ mod adam;
 mod cache;
 mod checkpoint;
 pub mod finetune;
+mod fit;
 mod loader;
+mod lora;
 mod models;
 mod python;
 mod store;
@@ -45,6 +47,7 @@ pub const PROFILES: &[&str] = &[
     include_str!("../../profiles/cache.toml"),
     include_str!("../../profiles/checkpoint.toml"),
     include_str!("../../profiles/finetune.toml"),
+    include_str!("../../profiles/fit.toml"),
     include_str!("../../profiles/loader.toml"),
     include_str!("../../profiles/models.toml"),
     include_str!("../../profiles/python.toml"),
@@ -72,6 +75,7 @@ pub fn all() -> Vec<Entry> {
         store::suites(),
         vec![Entry::of::<python::Python>()],
         train::suites(),
+        vec![Entry::of::<fit::FitCost>(), Entry::of::<lora::Lora>()],
         adam::suites(),
         vec![Entry::of::<checkpoint::Checkpoint>()],
         loader::suites(),
