@@ -73,6 +73,10 @@ impl Console {
 
     pub fn entry(&mut self, entry: &LogEntry, is_notable: bool, state: &State) {
         let now = Instant::now();
+        // A validation before the first step says nothing about the pace.
+        if entry.step == self.start.1 {
+            self.start.0 = now;
+        }
         let is_due = self.bar.is_none() && now - self.printed >= BETWEEN_LINES;
         if self.is_silent || !(is_notable || is_due) {
             return;

@@ -86,8 +86,11 @@ impl Tally {
                 );
             }
         }
+        if self.is_on_host {
+            return self.count(scored, weight, |number| Ok(number.try_into_scalar()?));
+        }
         self.unread.push((scored, weight));
-        if self.is_on_host || self.unread.len() == MOST_UNREAD {
+        if self.unread.len() == MOST_UNREAD {
             self.read()?;
         }
         Ok(())
@@ -100,29 +103,46 @@ impl Tally {
 
     /// Waits for the device.
     pub fn read(&mut self) -> Result<&mut Sums, BoxError> {
-        let tensors = self.unread.iter().flat_map(|((loss, metrics), _)| {
+        let unread = std::mem::take(&mut self.unread);
+        if unread.is_empty() {
+            return Ok(&mut self.sums);
+        }
+        let tensors = unread.iter().flat_map(|((loss, metrics), _)| {
             let parts = metrics.iter().flat_map(|it| [&it.sum, &it.weight]);
-            [loss].into_iter().chain(parts).cloned()
+            [loss]
+                .into_iter()
+                .chain(parts)
+                .map(|it| it.clone().cast(DType::F32))
         });
-        let numbers: Vec<f64> = if self.is_on_host || self.unread.is_empty() {
-            (tensors.map(Tensor::try_into_scalar)).collect::<Result<_, _>>()?
-        } else {
-            let all = Tensor::cat(tensors.map(|it| it.cast(DType::F32)).collect(), 0);
-            let data = firebox_adam::tensor_file::read(&all.clone().into_dispatch())?;
-            data.iter().collect()
-        };
-        let mut rest = &numbers[..];
-        for ((_, metrics), weight) in self.unread.drain(..) {
-            let (own, others) = rest.split_at(1 + 2 * metrics.len());
-            rest = others;
-            if self.skips_non_finite && !own[0].is_finite() {
-                continue;
-            }
-            self.sums.add(LOSS.into(), own[0] * weight, weight, false);
-            for (metric, &[sum, weight]) in metrics.into_iter().zip(own[1..].as_chunks().0) {
+        let all = Tensor::cat(tensors.collect(), 0).into_dispatch();
+        let data = firebox_adam::tensor_file::read(&all)?;
+        let mut numbers = data.iter::<f64>();
+        for (scored, weight) in unread {
+            self.count(scored, weight, |_| {
+                Ok(numbers.next().expect("each tensor has one number"))
+            })?;
+        }
+        Ok(&mut self.sums)
+    }
+
+    /// `value_of` is called for the loss, and then for each metric's sum and weight.
+    fn count(
+        &mut self,
+        (loss, metrics): Scored,
+        weight: f64,
+        mut value_of: impl FnMut(Tensor<1>) -> Result<f64, BoxError>,
+    ) -> Result<(), BoxError> {
+        let loss = value_of(loss)?;
+        let counts = loss.is_finite() || !self.skips_non_finite;
+        if counts {
+            self.sums.add(LOSS.into(), loss * weight, weight, false);
+        }
+        for metric in metrics {
+            let (sum, weight) = (value_of(metric.sum)?, value_of(metric.weight)?);
+            if counts {
                 self.sums.add(metric.name, sum, weight, metric.is_logarithm);
             }
         }
-        Ok(&mut self.sums)
+        Ok(())
     }
 }
