@@ -8,7 +8,7 @@ use firebox_backend::{Buffer, Host, HostTensor, Vectors};
 use crate::kernels::copy::gather;
 use crate::kernels::matrix::Matrix;
 
-/// Kernels for images put channels in a vector's lanes. With fewer than this, Burn's own are faster.
+/// Kernels for images and norms put channels in a vector's lanes. With fewer than this, Burn's own are faster.
 pub const LEAST_CHANNELS: usize = 8;
 
 /// Where one operation runs, forward and backward.

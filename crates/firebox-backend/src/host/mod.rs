@@ -47,6 +47,14 @@ impl Host {
         }
     }
 
+    /// Whether this is flex.
+    pub fn is_flex(self) -> bool {
+        #[cfg(feature = "flex")]
+        return self == Self::Flex;
+        #[cfg(not(feature = "flex"))]
+        false
+    }
+
     /// A tensor of `shape` that holds `buffer`, whose axes lie in `order`, the outermost first. The
     /// buffer goes back to the pool after the tensor's last use.
     ///

@@ -130,7 +130,7 @@ impl<'a> CrossEntropy<'a> {
     /// are given.
     fn rows(&self, labels: &[Option<usize>], logits: Option<&[f32]>, values: &mut [f32]) -> f64 {
         let classes = self.classes.max(1);
-        let rows_each = (4096 / classes).max(1);
+        let rows_each = (4096 / classes).clamp(1, 256);
         let mut losses = vec![0.0; labels.len().div_ceil(rows_each)];
         let threads = threads_for(values.len() + 100 * labels.len());
         let tasks = values.chunks_mut(rows_each * classes).zip(&mut losses);

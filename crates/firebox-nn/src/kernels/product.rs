@@ -13,6 +13,8 @@ use super::vector::add_product;
 
 /// The longest stretch of the inner dimension whose panel stays in a core's second-level cache.
 pub const MOST_DEPTH: usize = 1600;
+/// The floats that stay in a core's second-level cache.
+const CACHED: usize = 1 << 18;
 /// The rows that the epilogue takes at once, while they are in the first-level cache.
 const EPILOGUE_ROWS: usize = 8 * TILE_ROWS;
 
@@ -69,6 +71,11 @@ impl<'a> Product<'a> {
         if rows == 1 || self.right.columns == 1 {
             return self.write_vector(vectors, out, epilogue);
         }
+        let columns = self.right.columns;
+        let is_streamable = self.right.is_row_major() && columns % vectors.lanes() == 0;
+        if rows <= TILE_ROWS && depth * columns > CACHED && is_streamable && self.beside.is_none() {
+            return self.write_few_rows(vectors, out, epilogue);
+        }
         let stretch = even_size(depth, MOST_DEPTH, 16);
         for inner in ranges(depth.max(1), stretch).map(|range| range.start..range.end.min(depth)) {
             let is_last = inner.end == depth;
@@ -113,9 +120,40 @@ impl<'a> Product<'a> {
             };
             add_product(vectors, matrix, &dense(vectors, vector), out);
         }
-        if let Some(Finish { epilogue, slopes }) = finish {
-            let matrix = |data| MatrixMut::new(data, rows, columns);
-            epilogue.apply(vectors, [0, 0], matrix(out), slopes.map(matrix));
+        if let Some(finish) = finish {
+            finish.apply(vectors, MatrixMut::new(out, rows, columns));
+        }
+    }
+
+    /// Each element on the right is read once, from memory, which is faster along its rows than down
+    /// a panel.
+    fn write_few_rows(self, vectors: Vectors, out: &mut [f32], finish: Option<Finish>) {
+        /// The rows that are streamed side by side.
+        const AT_ONCE: usize = 16;
+
+        let (rows, depth, columns) = (self.left.rows, self.left.columns, self.right.columns);
+        let (threads, width) = (threads_for(depth * columns / 4), panel_width(vectors));
+        let each = even_size(columns, columns.div_ceil(threads).min(4096), width);
+        let tasks = MatrixMut::new(out, rows, columns).blocks(rows, each);
+        share(threads, tasks, |([_, first], mut out)| {
+            for inner in ranges(depth, AT_ONCE) {
+                let (left, right) = (
+                    self.left.columns(inner.clone()),
+                    self.right.rows(inner.clone()),
+                );
+                for panel in ranges(out.columns(), width) {
+                    let right = right.columns(first + panel.start..first + panel.end);
+                    let start = match inner.start {
+                        0 => self.start.skip_columns(first + panel.start),
+                        _ => Start::Output,
+                    };
+                    let out = &mut out.block(0..rows, panel);
+                    multiply(vectors, &[Segment { left, right }], Rows::All, start, out);
+                }
+            }
+        });
+        if let Some(finish) = finish {
+            finish.apply(vectors, MatrixMut::new(out, rows, columns));
         }
     }
 
@@ -180,6 +218,13 @@ impl<'a> Product<'a> {
 pub struct Finish<'a> {
     pub epilogue: Epilogue,
     pub slopes: Option<&'a mut [f32]>,
+}
+
+impl Finish<'_> {
+    fn apply(self, vectors: Vectors, out: MatrixMut) {
+        let slopes = (self.slopes).map(|data| MatrixMut::new(data, out.rows(), out.columns()));
+        self.epilogue.apply(vectors, [0, 0], out, slopes);
+    }
 }
 
 /// Each task packs its panel anew, so rows are split only as far as the threads need it.

@@ -2,10 +2,11 @@ use burn::module::RunningState;
 use burn::nn::BatchNorm;
 use burn::nn::pool::MaxPool2d;
 use burn::tensor::{DType, Tensor};
+use firebox_backend::HostTensor;
 
 use super::pool::max_pool;
-use crate::cpu::LEAST_CHANNELS;
 use crate::cpu::Layout::{ChannelsLast, RowMajor};
+use crate::cpu::{Cpu, LEAST_CHANNELS};
 use crate::fused::{Fused, FusedRelu, add_relu, impl_with_relu};
 use crate::kernels::batch_norm::{self as kernel, statistics};
 use crate::kernels::pool::Pool;
@@ -60,6 +61,9 @@ fn on_cpu<const D: usize>(
     let trains = x.is_autodiff() && norm.training.is_enabled();
     let (operation, [x, gamma, beta, shortcut]) = Operation::start(inputs)?;
     let (cpu, wanted) = (operation.cpu, operation.wanted);
+    if pool.is_none() && suits_burn(cpu, x.as_ref()?) {
+        return None;
+    }
     let (x, gamma, beta) = (
         cpu.dense(x?, ChannelsLast),
         cpu.row_major(gamma?),
@@ -106,6 +110,13 @@ fn on_cpu<const D: usize>(
         let [gamma, beta] = [gamma, beta].map(|it| Some(cpu.tensor(it?, &[channels], RowMajor)));
         [x, gamma, beta, shortcut]
     }))
+}
+
+/// Flex is quick on long planes, as Burn's own layers leave them, and the kernel would first copy them.
+fn suits_burn(cpu: Cpu, x: &HostTensor) -> bool {
+    let (shape, (_, strides)) = (x.shape(), x.memory());
+    let plane: usize = shape[2..].iter().product();
+    cpu.host.is_flex() && strides[1] == plane && plane >= 16 * shape[1]
 }
 
 /// As Burn does it, with the biased variance.

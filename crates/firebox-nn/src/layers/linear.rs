@@ -24,15 +24,17 @@ impl<const D: usize> Fused<Tensor<D>> for Linear {
     type Output = Tensor<D>;
 
     fn fused(&self, x: Tensor<D>) -> Tensor<D> {
-        /// In evaluation, Burn is done with fewer multiplications before the kernel has started.
-        const LEAST_WORK: usize = 1 << 17;
-
-        let is_bare = !x.is_autodiff() && self.weight.adapter().is_none();
-        if is_bare && x.shape().num_elements() * self.weight.dims()[1] < LEAST_WORK {
+        if is_tiny(self, &x) {
             return self.forward(x);
         }
         run(&Weights::of(&self.weight, self.bias.as_ref()), x, None)
     }
+}
+
+/// In evaluation, Burn is done with so few multiplications before the kernel has started.
+fn is_tiny<const D: usize>(layer: &Linear, x: &Tensor<D>) -> bool {
+    let is_bare = !x.is_autodiff() && layer.weight.adapter().is_none();
+    is_bare && x.shape().num_elements() * layer.weight.dims()[1] < 1 << 17
 }
 
 /// `x × weight + bias`, for tensors that belong to no module. A matrix may be a transposed view.
@@ -54,6 +56,13 @@ pub(super) fn activated<const D: usize>(
     activation: Activation,
     dropout: Option<&Dropout>,
 ) -> Tensor<D> {
+    /// Burn's activations are slow, so they keep up only with this few.
+    const FEW_OUTPUTS: usize = 96;
+
+    let [inputs, outputs] = layer.weight.dims();
+    if is_tiny(layer, &x) && x.shape().num_elements() * outputs <= FEW_OUTPUTS * inputs {
+        return activate(layer.forward(x), Some((activation, dropout)));
+    }
     let weights = Weights::of(&layer.weight, layer.bias.as_ref());
     run(&weights, x, Some((activation, dropout)))
 }
@@ -62,11 +71,10 @@ type After<'a> = Option<(Activation, Option<&'a Dropout>)>;
 
 fn run<const D: usize>(weights: &Weights, x: Tensor<D>, after: After) -> Tensor<D> {
     let outputs = weights.check(&x);
-    on_cpu(weights, &x, outputs, after).unwrap_or_else(|| twin(weights, x, after))
+    on_cpu(weights, &x, outputs, after).unwrap_or_else(|| activate(weights.twin(x), after))
 }
 
-fn twin<const D: usize>(weights: &Weights, x: Tensor<D>, after: After) -> Tensor<D> {
-    let x = weights.twin(x);
+fn activate<const D: usize>(x: Tensor<D>, after: After) -> Tensor<D> {
     let Some((activation, dropout)) = after else {
         return x;
     };

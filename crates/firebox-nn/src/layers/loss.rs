@@ -158,7 +158,7 @@ impl Read {
             return Ok(None);
         }
         let padding = loss.pad_tokens.as_deref().unwrap_or_default();
-        let class = |(row, label)| match usize::try_from(label) {
+        let class = |row, label| match usize::try_from(label) {
             Ok(class) if padding.contains(&class) => Ok(None),
             Ok(class) if class < classes => Ok(Some(class)),
             _ if label == IGNORED => Ok(None),
@@ -168,12 +168,12 @@ impl Read {
                 classes,
             }),
         };
-        let labels = labels
-            .to_data()
-            .iter::<i64>()
-            .enumerate()
-            .map(class)
-            .collect::<Result<_, _>>()?;
+        let found = labels.to_data().convert::<i64>();
+        let found = found.as_bytes().as_chunks().0;
+        let mut labels = vec![None; found.len()];
+        for (row, (slot, &label)) in labels.iter_mut().zip(found).enumerate() {
+            *slot = class(row, i64::from_ne_bytes(label))?;
+        }
         let weights = loss.weights.as_ref();
         let is_served = loss.logits && !weights.is_some_and(Tensor::is_tracked);
         Ok(is_served.then(|| Self {

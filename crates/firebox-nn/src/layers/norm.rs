@@ -4,7 +4,7 @@ use burn::tensor::Tensor;
 use firebox_backend::Buffer;
 
 use super::dropout::{FusedDropout, draw};
-use crate::cpu::Layout::RowMajor;
+use crate::cpu::{LEAST_CHANNELS, Layout::RowMajor};
 use crate::fused::Fused;
 use crate::kernels::norm::Norm;
 use crate::operation::{Operation, input};
@@ -69,7 +69,8 @@ macro_rules! impl_norm {
             type Output = Tensor<D>;
 
             fn fused(&self, x: Tensor<D>) -> Tensor<D> {
-                if Self::CENTERS && !x.is_autodiff() && x.shape().num_elements() < LEAST_ELEMENTS {
+                let is_small = Self::CENTERS && x.shape().num_elements() < LEAST_ELEMENTS;
+                if !x.is_autodiff() && (is_small || x.dims()[D - 1] < LEAST_CHANNELS) {
                     return self.forward(x);
                 }
                 on_cpu(self, &x, None, None).unwrap_or_else(|| self.forward(x))

@@ -1,5 +1,6 @@
 use burn::nn::RotaryEncoding;
 use burn::tensor::{Tensor, assert_shape};
+use firebox_backend::HostTensor;
 
 use crate::cpu::Layout::HeadsTogether;
 use crate::fused::Fused;
@@ -37,11 +38,12 @@ impl<'a> Rotary<'a> {
         Self { start, ..self }
     }
 
-    fn on_cpu(&self, x: &Tensor<4>, angles: &Tensor<3>) -> Option<Tensor<4>> {
+    fn on_cpu(&self, x: &Tensor<4>, angles: Tensor<3>) -> Option<Tensor<4>> {
         let (operation, [input]) = Operation::start([input(x)])?;
         let (cpu, shape) = (operation.cpu, x.dims());
-        let (depth, angles) = (shape[3], angles.to_data().convert::<f32>());
-        let positions = angles.as_slice::<f32>().ok()?.chunks(2 * depth);
+        let angles = cpu.row_major(HostTensor::new(angles.into_dispatch().kind)?);
+        let depth = shape[3];
+        let positions = angles.chunks(2 * depth).skip(self.start).take(shape[2]);
         let rotation = Rotation {
             vectors: cpu.vectors,
             halves: self.halves,
@@ -97,12 +99,9 @@ impl Fused<Tensor<4>> for Rotary<'_> {
         if x.shape().contains(&0) {
             return x;
         }
-        let angles = angles
-            .clone()
-            .without_autodiff()
-            .narrow(0, self.start, positions);
-        self.on_cpu(&x, &angles)
-            .unwrap_or_else(|| self.twin(x, angles))
+        let angles = angles.clone().without_autodiff();
+        self.on_cpu(&x, angles.clone())
+            .unwrap_or_else(|| self.twin(x, angles.narrow(0, self.start, positions)))
     }
 }
 

@@ -57,6 +57,14 @@ fn products_that_are_split_into_stretches_and_tasks_agree() {
 }
 
 #[test]
+fn a_few_rows_by_a_weight_that_is_streamed_agree() {
+    agree(6, |run| {
+        let (rows, outputs) = (run.size(2..=6), run.pick(&[496, 512]));
+        layer(run, [rows, 535], outputs)
+    });
+}
+
+#[test]
 fn swiglu_agrees() {
     agree(12, |run| {
         let (rows, inputs, outputs) = (run.size(1..=9), run.size(1..=20), run.size(1..=40));
