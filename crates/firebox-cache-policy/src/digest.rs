@@ -35,13 +35,13 @@ impl Digests {
     ///
     /// Like the other methods, if the batch has no such row.
     pub fn add_bytes(&mut self, row: usize, bytes: &[u8]) {
-        self.add_word(row, xxh3_64(bytes));
+        add_word(&mut self.0[row], xxh3_64(bytes));
     }
 
     /// Adds bytes to every row: an argument that holds for the whole batch.
     pub fn add_to_all(&mut self, bytes: &[u8]) {
         let hash = xxh3_64(bytes);
-        (0..self.0.len()).for_each(|row| self.add_word(row, hash));
+        self.0.iter_mut().for_each(|digest| add_word(digest, hash));
     }
 
     /// Adds a path to one row and, if it names a file, what the file holds.
@@ -62,41 +62,54 @@ impl Digests {
 
     /// Adds a whole tensor to one row.
     pub fn add_tensor(&mut self, row: usize, dtype: DType, shape: &[usize], values: &[u8]) {
-        self.add_word(row, dtype as u64 | (shape.len() as u64) << 8);
-        shape.iter().for_each(|&dim| self.add_word(row, dim as u64));
-        self.add_bytes(row, values);
+        add_tensor(&mut self.0[row], dtype, shape.iter().copied(), values);
     }
 
-    /// Adds each slice of a batch along dimension 0 to its row.
+    /// One task for each row, which adds the row's slice of a batch along dimension 0. They may run
+    /// on any threads, and all must run.
     ///
     /// `steps` has, for each row of a padded batch, the part of dimension 1 that is no padding.
     ///
     /// # Panics
     ///
     /// If `values` or `steps` do not fit `shape`, or that has another number of rows.
-    pub fn add_rows(
-        &mut self,
+    #[must_use = "a row is added when its task is called"]
+    pub fn row_tasks<'a>(
+        &'a mut self,
         dtype: DType,
-        shape: &[usize],
-        values: &[u8],
-        steps: Option<&[Range<usize>]>,
-    ) {
+        shape: &'a [usize],
+        values: &'a [u8],
+        steps: Option<&'a [Range<usize>]>,
+    ) -> impl Iterator<Item = impl FnOnce()> + Send {
         assert_eq!(shape[0], self.0.len(), "the rows of a batch");
-        let mut row_shape = shape[1..].to_vec();
         let bytes_from = |dim| dtype.size() * shape.iter().skip(dim).product::<usize>();
         let (row_bytes, step_bytes) = (bytes_from(1), bytes_from(2));
-        for row in 0..shape[0] {
-            let mut values = &values[row * row_bytes..][..row_bytes];
-            if let Some(steps) = steps.map(|steps| &steps[row]) {
-                row_shape[0] = steps.len();
-                values = &values[steps.start * step_bytes..steps.end * step_bytes];
+        self.0.iter_mut().enumerate().map(move |(row, digest)| {
+            move || {
+                let (mut values, mut len) = (&values[row * row_bytes..][..row_bytes], None);
+                if let Some(steps) = steps.map(|steps| &steps[row]) {
+                    len = Some(steps.len());
+                    values = &values[steps.start * step_bytes..steps.end * step_bytes];
+                }
+                let row_shape = shape[1..].iter().map(|&dim| len.take().unwrap_or(dim));
+                add_tensor(digest, dtype, row_shape, values);
             }
-            self.add_tensor(row, dtype, &row_shape, values);
-        }
+        })
     }
+}
 
-    fn add_word(&mut self, row: usize, word: u64) {
-        let pair = [self.0[row], word].map(u64::to_le_bytes);
-        self.0[row] = xxh3_64(pair.as_flattened());
-    }
+fn add_tensor(
+    digest: &mut u64,
+    dtype: DType,
+    shape: impl ExactSizeIterator<Item = usize>,
+    values: &[u8],
+) {
+    add_word(digest, dtype as u64 | (shape.len() as u64) << 8);
+    shape.for_each(|dim| add_word(digest, dim as u64));
+    add_word(digest, xxh3_64(values));
+}
+
+fn add_word(digest: &mut u64, word: u64) {
+    let pair = [*digest, word].map(u64::to_le_bytes);
+    *digest = xxh3_64(pair.as_flattened());
 }

@@ -57,7 +57,10 @@ fn a_digest_tells_values_types_shapes_and_the_borders_of_parts_apart() {
     ];
     assert_eq!(HashSet::from(all).len(), all.len());
     let steps = std::slice::from_ref(&(1..3));
-    let padded = digest(&|it| it.add_rows(DType::U8, &[1, 4], &[9, 1, 2, 9], Some(steps)));
+    let padded = digest(&|it| {
+        it.row_tasks(DType::U8, &[1, 4], &[9, 1, 2, 9], Some(steps))
+            .for_each(|task| task())
+    });
     assert_eq!(padded, tensor(DType::U8, &[2]));
 }
 

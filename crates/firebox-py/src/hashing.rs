@@ -94,7 +94,8 @@ impl Digests {
             let message = format!("input `{}` is no batch of {rows} rows", batch.name);
             return Err(PyValueError::new_err(message));
         }
-        py.detach(|| (self.0).add_rows(batch.dtype, shape, values, steps.as_deref()));
+        let tasks = (self.0).row_tasks(batch.dtype, shape, values, steps.as_deref());
+        py.detach(|| tasks.for_each(|task| task()));
         Ok(())
     }
 

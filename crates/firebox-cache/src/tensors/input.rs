@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use burn::tensor::kind::Autodiff;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use firebox_backend::{share, threads_for};
 use firebox_cache_policy::Digests;
 use firebox_store as store;
 
@@ -79,7 +80,9 @@ pub(super) fn digest_rows<const D: usize, K: Autodiff + 'static>(
 ) -> Result<()> {
     batch.check_rows(digests.values().len())?;
     read_values(batch, |dtype, shape, values| {
-        digests.add_rows(dtype, shape, values, steps)
+        // Hashing takes a cycle for eight bytes.
+        let tasks = digests.row_tasks(dtype, shape, values, steps);
+        share(threads_for(values.len() / 8), tasks, |task| task());
     })
 }
 
