@@ -1,7 +1,7 @@
 //! The sum of squares behind the global norm.
 
 use bytemuck::{Pod, cast_slice};
-use firebox_backend::{Vectors, vectorize};
+use firebox_backend::{Isa, Vectors, vectorize};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use super::{
@@ -14,6 +14,8 @@ use crate::precision::Precision;
 /// for any thread count and vector width.
 const PIECE: usize = 16 * 1024;
 const LANES: usize = 32;
+/// The bytes that are fetched ahead, since the processor's own prefetching stops at each page.
+const AHEAD: usize = 4096;
 
 /// Adds in f64, where no f32's square overflows.
 pub(crate) fn sum_squares(tensors: &[(&[u8], Precision)]) -> f64 {
@@ -59,14 +61,17 @@ where
 }
 
 fn squares<F: Copy + Into<f64>>(values: &[F], vectors: Vectors) -> f64 {
-    vectorize!(vectors, |_isa| squares_in_lanes(values))
+    vectorize!(vectors, |isa| squares_in_lanes(isa, values))
 }
 
 #[inline(always)]
-fn squares_in_lanes<F: Copy + Into<f64>>(values: &[F]) -> f64 {
+fn squares_in_lanes<F: Copy + Into<f64>>(isa: impl Isa, values: &[F]) -> f64 {
     let (rows, tail) = values.as_chunks::<LANES>();
     let mut lanes = [0.0_f64; LANES];
     for row in rows {
+        for line in (0..size_of_val(row)).step_by(64) {
+            isa.prefetch(row.as_ptr().wrapping_byte_add(AHEAD + line).cast());
+        }
         for (lane, &value) in lanes.iter_mut().zip(row) {
             *lane += value.into() * value.into();
         }
