@@ -64,7 +64,7 @@ impl Console {
             return;
         }
         self.drawn = Some(now);
-        let logged = || state.history.last()?.train.get(LOSS).copied();
+        let logged = || state.history.last.as_ref()?.train.get(LOSS).copied();
         let loss = sums.means().remove(LOSS).or_else(logged);
         let loss = loss.map_or(String::new(), |loss| format!("loss {}, ", number(loss)));
         bar.set_position(state.steps);

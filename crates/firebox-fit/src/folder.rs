@@ -13,7 +13,7 @@ use crate::{
     csv_log::{self, CsvLog},
     error::{Error, Result},
     event_log::{EventLog, event_files},
-    history::LogEntry,
+    history::History,
     settings::Settings,
     state::{FORMAT, State},
 };
@@ -76,8 +76,9 @@ impl Folder {
     }
 
     /// Makes both logs hold `history`, and nothing of the steps that a kill has undone.
-    pub fn rewrite_logs(&mut self, history: &[LogEntry]) -> Result<()> {
+    pub fn rewrite_logs(&mut self, history: &History) -> Result<()> {
         self.logs = None;
+        let history = &history.entries();
         let table = self.path.join(csv_log::FILE);
         let events = EventLog::create(&self.path, history).map_err(Error::log(&self.path))?;
         let table = CsvLog::create(&table, history).map_err(Error::log(&table))?;
@@ -86,8 +87,8 @@ impl Folder {
     }
 
     /// Adds the last entry of `history` to the logs, which hold the others.
-    pub fn log_last(&mut self, history: &[LogEntry]) -> Result<()> {
-        let (Some((table, events)), Some(entry)) = (&mut self.logs, history.last()) else {
+    pub fn log_last(&mut self, history: &History) -> Result<()> {
+        let (Some((table, events)), Some(entry)) = (&mut self.logs, &history.last) else {
             return self.rewrite_logs(history);
         };
         events.append(entry).map_err(Error::log(&self.path))?;
@@ -95,7 +96,7 @@ impl Folder {
         let written = if table.has_columns_for(entry) {
             table.append(entry)
         } else {
-            CsvLog::create(&path, history).map(|wider| *table = wider)
+            CsvLog::create(&path, &history.entries()).map(|wider| *table = wider)
         };
         written.map_err(Error::log(&path))
     }

@@ -34,6 +34,46 @@ impl LogEntry {
     }
 }
 
+/// The entries so far. All but the last lie encoded in one buffer: as small allocations that stay,
+/// they would fragment the heap, which slows each of the hundreds that a step makes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<LogEntry>", into = "Vec<LogEntry>")]
+pub(crate) struct History {
+    earlier: Vec<u8>,
+    pub last: Option<LogEntry>,
+}
+
+impl History {
+    pub fn push(&mut self, entry: LogEntry) {
+        if let Some(before) = self.last.replace(entry) {
+            ciborium::into_writer(&before, &mut self.earlier).expect("a vector takes any bytes");
+        }
+    }
+
+    pub fn entries(&self) -> Vec<LogEntry> {
+        let (mut rest, mut entries) = (&self.earlier[..], Vec::new());
+        while !rest.is_empty() {
+            entries.push(ciborium::from_reader(&mut rest).expect("`push` has written it"));
+        }
+        entries.extend(self.last.clone());
+        entries
+    }
+}
+
+impl From<Vec<LogEntry>> for History {
+    fn from(entries: Vec<LogEntry>) -> Self {
+        let mut history = Self::default();
+        entries.into_iter().for_each(|entry| history.push(entry));
+        history
+    }
+}
+
+impl From<History> for Vec<LogEntry> {
+    fn from(history: History) -> Self {
+        history.entries()
+    }
+}
+
 /// A run that has reached its end.
 #[derive(Debug)]
 #[non_exhaustive]

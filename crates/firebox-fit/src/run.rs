@@ -229,7 +229,7 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         }
         let steps = self.state.steps;
         // Where the loader has skipped an epoch's last batches whole, its end comes after its last step.
-        let amended = self.state.history.pop_if(|last| last.step == steps);
+        let amended = self.state.history.last.take_if(|last| last.step == steps);
         let is_amended = amended.is_some();
         let train = mem::take(self.read_sums()?).means();
         let mut entry = amended.unwrap_or_else(|| LogEntry {
@@ -360,7 +360,7 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
             model,
             last: self.step.into_parts().0,
             best: self.state.best,
-            history: self.state.history,
+            history: self.state.history.entries(),
             stopped_early,
             time,
         })

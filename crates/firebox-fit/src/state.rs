@@ -6,7 +6,7 @@ use firebox_train::Best;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    history::LogEntry,
+    history::{History, LogEntry},
     settings::{Length, Settings},
     tally::Sums,
 };
@@ -27,7 +27,7 @@ pub(crate) struct State {
     pub due: Option<Due>,
     /// Of the batches since the last entry.
     pub sums: Sums,
-    pub history: Vec<LogEntry>,
+    pub history: History,
     pub best: Option<LogEntry>,
     /// The validations since the best.
     pub stale: usize,
@@ -75,7 +75,7 @@ impl State {
         self.finished_epochs += usize::from(ends_epoch);
         let is_turn = |interval| has_stepped && self.steps.is_multiple_of(interval);
         let is_last = self.has_full_length(settings);
-        let is_validated = (self.history.last())
+        let is_validated = (self.history.last.as_ref())
             .is_some_and(|entry| entry.step == self.steps && !entry.valid.is_empty());
         let validates = settings.validation_items.is_some()
             && !is_validated

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use burn::tensor::{DType, Device, Tensor};
-use firebox_backend::Host;
+use firebox_backend::{Host, HostTensor};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -17,6 +17,14 @@ const MOST_UNREAD: usize = 1024;
 /// Whether a tensor of this device can be read without a wait.
 pub(crate) fn is_host(device: &Device) -> bool {
     Host::of_device(device.as_dispatch().clone()).is_some()
+}
+
+/// Burn's way to one number makes several copies, which the shortest steps would feel.
+fn read_on_host(number: Tensor<1>) -> Result<f64, BoxError> {
+    match HostTensor::new(number.clone().into_dispatch().kind) {
+        Some(in_place) => Ok(in_place.memory().0[0].into()),
+        None => Ok(number.try_into_scalar()?),
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,7 +95,7 @@ impl Tally {
             }
         }
         if self.is_on_host {
-            return self.count(scored, weight, |number| Ok(number.try_into_scalar()?));
+            return self.count(scored, weight, read_on_host);
         }
         self.unread.push((scored, weight));
         if self.unread.len() == MOST_UNREAD {
