@@ -19,6 +19,9 @@ const CYCLES_PER_THREAD: usize = 40_000;
 /// How long a helper looks for the next kernel, before its thread is rayon's again.
 const LINGER: Duration = Duration::from_micros(150);
 
+/// How often it meanwhile looks for other work of rayon's, such as one of Burn's products.
+const LOOK_AROUND: Duration = Duration::from_micros(10);
+
 /// The threads that are worth using for work of about so many processor cycles.
 pub fn threads_for(cycles: usize) -> usize {
     match cycles / CYCLES_PER_THREAD {
@@ -111,11 +114,17 @@ impl Team {
                 }
                 self.working.fetch_sub(1, Ordering::Release);
             }
-            let idle_since = Instant::now();
+            let (idle_since, mut next_look) = (Instant::now(), LOOK_AROUND);
             while self.posted.load(Ordering::Acquire) == seen {
-                if idle_since.elapsed() > LINGER {
+                let idle = idle_since.elapsed();
+                if idle > next_look {
+                    // Not counted meanwhile, since rayon may have work of any length for this thread.
                     self.state.lock().helpers -= 1;
-                    return;
+                    if idle > LINGER || rayon::yield_now() == Some(rayon::Yield::Executed) {
+                        return;
+                    }
+                    self.state.lock().helpers += 1;
+                    next_look = idle + LOOK_AROUND;
                 }
                 pause();
             }

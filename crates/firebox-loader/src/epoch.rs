@@ -251,6 +251,9 @@ impl<B: Send + 'static> Epoch<B> {
         let admitted = batch.and_then(|batch| Ok((batch, self.admit_skips(skipped)?)));
         let skipped = admitted.as_ref().map_or(0, |(_, skipped)| *skipped);
         let now = *self.handed_over_at.insert(Instant::now());
+        if let Some(busy) = busy.filter(|_| self.feed.is_some()) {
+            self.view.engine.pacing.add_period(busy + (now - asked_at));
+        }
         self.view
             .engine
             .recorders

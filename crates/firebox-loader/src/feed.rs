@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::heap::HeapReserve;
 use crate::pacing::{Backlog, Pacing};
 use crate::pipeline::{Built, Load, Loaded, Placement};
 use crate::plan::Plan;
@@ -59,15 +60,23 @@ impl<B> Window<B> {
 
 impl<B> Shared<B> {
     /// Builds the next batch on this thread. There must be room for it.
-    fn build_next(&self, window: &mut MutexGuard<'_, Window<B>>, idle: Duration) {
+    fn build_next(
+        &self,
+        window: &mut MutexGuard<'_, Window<B>>,
+        idle: Duration,
+        reserve: Option<&mut HeapReserve>,
+    ) {
         let (plan, step) = (window.plan.clone(), window.step);
         let number = window.taken + window.slots.len();
         window.step += 1;
         window.slots.push_back(None);
         window.backlog.building += 1;
 
-        let mut loaded =
-            MutexGuard::unlocked(window, || self.pipeline.load(&plan, step, &self.placement));
+        let load = || self.pipeline.load(&plan, step, &self.placement);
+        let mut loaded = MutexGuard::unlocked(window, || match reserve {
+            Some(reserve) if self.pacing.may_be_faulting() => reserve.watch(load),
+            _ => load(),
+        });
         loaded.cost.idle = idle;
 
         self.pacing.load_time.add(loaded.cost.load_time());
@@ -88,13 +97,13 @@ impl<B> Shared<B> {
 }
 
 impl<B: Send> Work for Shared<B> {
-    fn run(&self, idle_since: Instant) -> bool {
+    fn run(&self, idle_since: Instant, reserve: &mut HeapReserve) -> bool {
         let mut window = self.window.lock();
         if window.room(&self.pacing) > 0 {
             let idle = idle_since.max(window.epoch_start).elapsed();
-            self.build_next(&mut window, idle);
+            self.build_next(&mut window, idle, Some(reserve));
         }
-        let goes_on = window.room(&self.pacing) > 0;
+        let goes_on = window.room(&self.pacing) > 0 && self.pacing.wants_workers();
         window.workers -= usize::from(!goes_on);
         goes_on
     }
@@ -172,7 +181,9 @@ impl<B: Send + 'static> Feed<B> {
                 return Some(loaded);
             }
             if shared.pacing.consumer_loads && window.room(&shared.pacing) > 0 {
-                shared.build_next(&mut window, Duration::ZERO);
+                pool.with_consumers_reserve(|reserve| {
+                    shared.build_next(&mut window, Duration::ZERO, reserve)
+                });
                 if window.slots[0].is_none() {
                     MutexGuard::unlocked(&mut window, || self.call_workers(pool));
                 }

@@ -25,6 +25,7 @@ mod shard;
 mod source;
 mod state;
 mod stats;
+mod trials;
 
 pub use builder::{Builder, Collated, TwoStage, Uncollated};
 #[cfg(feature = "burn")]

@@ -3,16 +3,18 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::trials::Trials;
+
 /// What it costs a consumer to wake a worker: a system call and an interrupt, which are slow on a
 /// virtual machine.
 const WAKE_UP: Duration = Duration::from_micros(50);
 
-/// What it costs a consumer to take a batch that another core made, and to free it.
-const HAND_OVER: Duration = Duration::from_micros(5);
-
 /// How much loading is done ahead if that is more than [`Pacing::depth`] batches, so that one wake-up
 /// serves many. Time stands in for memory here: a worker cannot fill more than some megabytes in it.
 const LOADING_AHEAD: Duration = Duration::from_millis(1);
+
+/// A batch that takes less has next to no page faults, and would notice the calls that count them.
+const FAULTING: Duration = Duration::from_micros(100);
 
 /// What is loaded ahead for one iterator.
 #[derive(Clone, Copy, Default)]
@@ -40,9 +42,30 @@ pub(crate) struct Pacing {
     /// Whether the consumer's thread may build batches too.
     pub consumer_loads: bool,
     pub load_time: RunningMean,
+    pub trials: Trials,
 }
 
 impl Pacing {
+    /// Takes the consumer's time from one batch's hand-over to the next.
+    pub fn add_period(&self, period: Duration) {
+        if let Some(each) = self.cheap_load_time() {
+            (self.trials).add(period, each, || self.room(&Backlog::default()));
+        }
+    }
+
+    pub fn wants_workers(&self) -> bool {
+        !(self.trials.is_alone() && self.cheap_load_time().is_some())
+    }
+
+    /// A batch's load time, if it is so short that workers may cost more than they save.
+    fn cheap_load_time(&self) -> Option<Duration> {
+        (self.load_time.get()).filter(|&each| self.consumer_loads && each < LOADING_AHEAD)
+    }
+
+    pub fn may_be_faulting(&self) -> bool {
+        self.load_time.get().is_none_or(|each| each >= FAULTING)
+    }
+
     /// How many more batches may be started. One is always allowed, however large, or the epoch
     /// could not go on.
     pub fn room(&self, backlog: &Backlog) -> usize {
@@ -71,7 +94,7 @@ impl Pacing {
             0
         } else if !self.consumer_loads {
             room
-        } else if each < HAND_OVER {
+        } else if !self.wants_workers() {
             0
         } else {
             times(work, WAKE_UP).min(room)

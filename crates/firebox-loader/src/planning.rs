@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::error::{Error, guarded};
+use crate::heap::HeapReserve;
 use crate::plan::{Plan, Slice};
 use crate::pool::{Pool, Work};
 use crate::schedule::Schedule;
@@ -44,7 +45,7 @@ struct Request<F, T> {
 }
 
 impl<F: Fn() -> Result<T, Error> + Send + Sync, T: Send> Work for Request<F, T> {
-    fn run(&self, _: Instant) -> bool {
+    fn run(&self, _: Instant, _: &mut HeapReserve) -> bool {
         // Fails when the iterator was dropped, and then nobody wants the answer.
         let _ = self.reply.send((self.work)());
         false
@@ -62,7 +63,7 @@ impl<T: Send + 'static> Planning<T> {
         let request = Arc::new(Request { work, reply });
         match workers {
             Some((pool, _)) => pool.call(Arc::downgrade(&request) as Weak<dyn Work>),
-            None => drop(request.run(Instant::now())),
+            None => drop(request.run(Instant::now(), &mut HeapReserve::default())),
         }
         Self {
             _request: request,

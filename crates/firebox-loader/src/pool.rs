@@ -14,7 +14,7 @@ use crate::heap::HeapReserve;
 pub(crate) trait Work: Send + Sync {
     /// Builds at most one batch, and never waits for a consumer: workers serve several. Says
     /// whether it wants another turn.
-    fn run(&self, idle_since: Instant) -> bool;
+    fn run(&self, idle_since: Instant, reserve: &mut HeapReserve) -> bool;
 }
 
 pub(crate) struct Pool {
@@ -23,6 +23,7 @@ pub(crate) struct Pool {
     /// Disconnects when the last worker has left.
     exited: Receiver<()>,
     patience: Option<Duration>,
+    consumers_reserve: Mutex<HeapReserve>,
 }
 
 struct Queue {
@@ -45,6 +46,7 @@ impl Pool {
             threads: Vec::new(),
             exited,
             patience,
+            consumers_reserve: Mutex::default(),
         };
         for number in 0..workers {
             let (queue, alive) = (pool.queue.clone(), alive.clone());
@@ -61,6 +63,11 @@ impl Pool {
 
     pub fn workers(&self) -> usize {
         self.threads.len()
+    }
+
+    /// Lends the reserve of a consumer that loads. Of several at once, the others go without.
+    pub fn with_consumers_reserve(&self, work: impl FnOnce(Option<&mut HeapReserve>)) {
+        work(self.consumers_reserve.try_lock().as_deref_mut());
     }
 
     /// Asks one worker to run `work`, unless it has been dropped by then.
@@ -93,10 +100,11 @@ impl Queue {
         let mut unfinished = None;
         while let Some(call) = self.next(unfinished.take()) {
             // Loading catches its own panics. This is for the `Drop` of a batch that nobody wants.
-            let goes_on = guarded(|| Ok(call.upgrade().is_some_and(|work| work.run(idle_since))));
+            let goes_on = guarded(|| {
+                Ok((call.upgrade()).is_some_and(|work| work.run(idle_since, &mut reserve)))
+            });
             unfinished = goes_on.unwrap_or(false).then_some(call);
             idle_since = Instant::now();
-            reserve.grow_if_short(idle_since);
         }
     }
 

@@ -1,4 +1,4 @@
-//! One test in a process of its own, because threads of other tests could share the worker's heap.
+//! One test in a process of its own, because threads of other tests could share a loading thread's heap.
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 use std::time::Duration;
@@ -15,22 +15,34 @@ fn page_faults() -> usize {
 }
 
 #[test]
-fn a_worker_does_not_fault_in_the_memory_of_each_batch_anew() {
+fn no_thread_faults_in_the_memory_of_each_batch_anew() {
     // The last are too large for glibc ever to keep by itself.
     for (item_bytes, batch_size) in [(54_000, 32), (600_000, 8), (17_000_000, 2)] {
-        let loader = Loader::builder(from_fn(3 * batch_size, move |_| Ok(vec![1u8; item_bytes])))
-            .collate(|items| (items.concat(), page_faults()))
-            .batch_size(batch_size)
-            .prefetch(2)
-            // So that the worker loads every batch.
-            .timeout(Duration::MAX)
-            .build()
-            .unwrap();
-        let faults_after = |epoch| loader.epoch(epoch).last().unwrap().unwrap().1;
-        // The heap settles once it has held the most batches that are ever alive together.
-        let faults = Vec::from_iter((0..24).map(faults_after));
-        let pages_of_a_batch = batch_size * item_bytes / PAGE;
-        let settled = |epochs: &[usize]| epochs[5] - epochs[0] < pages_of_a_batch / 2;
-        assert!(faults.windows(6).any(settled), "{faults:?}");
+        for only_the_worker_loads in [true, false] {
+            let read = move |_| {
+                let before = page_faults();
+                Ok((vec![1u8; item_bytes], page_faults() - before))
+            };
+            let builder = Loader::builder(from_fn(3 * batch_size, read))
+                .collate(|items| {
+                    let (items, faults): (Vec<_>, Vec<_>) = items.into_iter().unzip();
+                    let before = page_faults();
+                    let batch = items.concat();
+                    (batch, page_faults() - before + faults.iter().sum::<usize>())
+                })
+                .batch_size(batch_size)
+                .prefetch(2);
+            let loader = match only_the_worker_loads {
+                true => builder.timeout(Duration::MAX),
+                false => builder,
+            };
+            let loader = loader.build().unwrap();
+            let faults_in = |epoch| loader.epoch(epoch).map(|batch| batch.unwrap().1).sum();
+            // The heap settles once it has held the most batches that are ever alive together.
+            let faults: Vec<usize> = (0..24).map(faults_in).collect();
+            let pages_of_a_batch = batch_size * item_bytes / PAGE;
+            let settled = |epochs: &[usize]| epochs.iter().sum::<usize>() < pages_of_a_batch / 2;
+            assert!(faults.windows(5).any(settled), "{faults:?}");
+        }
     }
 }

@@ -216,6 +216,7 @@ impl Settings {
                 bytes: self.prefetch_bytes,
                 consumer_loads: self.timeout.is_none() && !self.workers_only,
                 load_time: RunningMean::default(),
+                trials: Default::default(),
             }),
             skip_limit: self.skip_limit,
             timeout: self.timeout,

@@ -15,6 +15,7 @@ mod prefetching;
 mod resume;
 mod settings;
 mod sharding;
+mod trials;
 #[cfg(feature = "burn")]
 mod two_stages;
 

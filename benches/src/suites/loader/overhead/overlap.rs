@@ -187,11 +187,14 @@ fn median(comparison: &Comparison, name: &str) -> Result<f64> {
 /// What reading a sample must cost, on top of copying it, for loading to be `percent` of a step.
 fn read_time_for(job: &Job, ready: &[Batch], percent: u32) -> Result<Duration> {
     let free = job.samples.loader(&job.device).workers(0).build()?;
-    let pilot = Bench::builder()
-        .warmup(1)
-        .samples(9)
-        .build()?
-        .compare([loading(job, &free), steps(job, ready)]);
+    // While it lives the heap keeps its pages, as it will in the comparison.
+    let prefetching = job.samples.loader(&job.device).build()?;
+    let pilot = Bench::builder().warmup(3).samples(9).rounds(9).build()?;
+    let pilot = pilot.compare([
+        job.subject(FIREBOX, &prefetching),
+        loading(job, &free),
+        steps(job, ready),
+    ]);
     let wanted = median(&pilot, STEPS)? * f64::from(percent) / f64::from(100 - percent);
     let missing = (wanted - median(&pilot, LOADING)?).max(0.0);
     Ok(Duration::from_nanos(
