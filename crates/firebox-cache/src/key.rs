@@ -158,6 +158,7 @@ impl KeyList {
         self.versions.len() == self.len() && self.versions.iter().all(Option::is_some)
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> KeyRef<'_> {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         KeyRef {

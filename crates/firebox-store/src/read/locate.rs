@@ -9,7 +9,7 @@ use crate::format::frame::{self, Frame};
 use crate::format::{Digest, Location};
 use crate::layout::Layout;
 use crate::pending::Pending;
-use crate::{Damage, Error, Record, Result};
+use crate::{Damage, Error, Record, Result, sys};
 
 /// What [`Store::get_many`](crate::Store::get_many) found under one key.
 #[derive(Clone, Debug)]
@@ -41,6 +41,10 @@ impl Located {
         pending: Option<&Pending>,
         keys: &[K],
     ) -> Result<Self> {
+        // A shuffled batch's keys lie far apart, and hashing would wait for each in turn.
+        for key in keys {
+            sys::prefetch(key.as_ref().get(..1).unwrap_or_default());
+        }
         let digests = Vec::from_iter(keys.iter().map(|key| engine.seed.digest(key.as_ref())));
         let find = || engine.with_index(|| Self::find_digests(engine, pending, &digests));
         let cursor = engine.state.read().cursor;
