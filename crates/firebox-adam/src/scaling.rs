@@ -155,16 +155,18 @@ impl ScaleState {
 
 /// The positions in [`DeviceScaleState::verdict`].
 pub(crate) mod verdict {
-    pub const NORM: usize = 0;
+    /// 1 if the last step was skipped, else 0. It is the first, as `AdamW::pending_verdict` promises.
+    pub const SKIP: usize = 0;
     /// What the gradients are multiplied by.
     #[cfg(feature = "cubecl")]
     pub const FACTOR: usize = 1;
-    /// 1 if the last step was skipped, else 0.
-    pub const SKIP: usize = 2;
+    pub const NORM: usize = 2;
     /// Steps skipped since the scale state went to the device.
     pub const SKIPPED: usize = 3;
     pub const STREAK: usize = 4;
-    pub const LEN: usize = 5;
+    /// From here on lie the rates and step counts of an update that may be recorded.
+    pub const SCHEDULES: usize = 8;
+    pub const LEN: usize = SCHEDULES + 248;
 }
 
 /// The scale state while a device keeps it, in f32.
@@ -173,6 +175,10 @@ pub(crate) struct DeviceScaleState {
     pub verdict: Tensor<1>,
     /// A dynamic loss scale.
     pub scale: Option<Tensor<1>>,
+    /// The next update may write over the scale's buffer.
+    pub is_pinned: bool,
+    #[cfg(feature = "cubecl")]
+    pub graphs: crate::cube_queue::Graphs,
 }
 
 /// The scale state, wherever it is.
@@ -225,6 +231,9 @@ impl Scaler {
         self.device = Some(DeviceScaleState {
             verdict: upload(TensorData::from(words), device),
             scale: dynamic.then(|| Tensor::full([1], scale_state.scale, (device, DType::F32))),
+            is_pinned: false,
+            #[cfg(feature = "cubecl")]
+            graphs: Default::default(),
         });
         Ok(())
     }

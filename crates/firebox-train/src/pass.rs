@@ -8,6 +8,7 @@ use firebox_adam::{
 
 use crate::{
     error::{BoxedError, Error},
+    report::{Mode, Reason},
     tensors::{Output, replace},
 };
 
@@ -22,27 +23,50 @@ pub(crate) enum Gradients {
     Listed(Vec<(Key, DispatchTensor)>),
 }
 
+/// Gives the running statistics after a replayed batch. It takes the optimizer's verdict, if the
+/// device may have skipped the batch's step.
+pub(crate) type Commit = Box<dyn FnOnce(Option<Tensor<1>>) -> Vec<(Key, DispatchTensor)>>;
+
+/// A pass that has run or has been replayed.
+pub(crate) struct Outcome<O> {
+    pub mode: Mode,
+    pub output: O,
+    pub grads: Gradients,
+    pub statistics: Option<Commit>,
+}
+
+impl<O> Outcome<O> {
+    pub fn eager(reason: Reason, output: O, grads: Gradients) -> Self {
+        Self {
+            mode: Mode::Eager(reason),
+            output,
+            grads,
+            statistics: None,
+        }
+    }
+}
+
 /// What a pass leaves for the recipe.
 pub(crate) struct Pass {
     /// Not scaled, and without autodiff.
     pub loss: Tensor<1>,
     pub grads: Gradients,
-    /// The model has not seen the batch, so its running statistics are as they were.
-    pub was_replayed: bool,
+    /// For a replay. The model has not seen the batch then, so its running statistics are as they were.
+    pub statistics: Option<Commit>,
 }
 
-/// The output comes back without autodiff.
-pub(crate) fn run<M, B, O: Output>(
+/// The output without autodiff, and the scaled loss.
+pub(crate) fn forward<M, B, O: Output>(
     closure: &Closure<M, B, O>,
     model: &M,
     (batch, scale): Inputs<B>,
-) -> Result<(O, burn::tensor::Gradients), Error> {
+) -> Result<(O, Tensor<1>), Error> {
     let output = closure(model, batch).map_err(Error::Closure)?;
     let loss = output.loss();
     check_loss(&loss)?;
     // Before the backward pass, which then frees what only the further outputs needed.
     let (output, _) = replace(output, without_autodiff);
-    Ok((output, scale_loss(loss, scale).backward()))
+    Ok((output, scale_loss(loss, scale)))
 }
 
 pub(crate) fn check_loss(loss: &Tensor<1>) -> Result<(), firebox_adam::Error> {

@@ -187,7 +187,7 @@ impl Recipe {
         let pass = Pass {
             loss: loss.clone().without_autodiff(),
             grads: Gradients::Backward(scale_loss(loss, scale).backward()),
-            was_replayed: false,
+            statistics: None,
         };
         self.take_batch(lr.into(), model, pass, weight, false)
     }

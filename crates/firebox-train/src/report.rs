@@ -29,7 +29,7 @@ pub enum Mode {
 pub enum Reason {
     /// [`Step::replay`](crate::Step::replay) was not called.
     NotAsked,
-    /// Its shape is new. The fourth batch of a shape is recorded.
+    /// Its shape is new. The third batch of a shape is recorded.
     WarmUp,
     /// Its recording was compared with what the closure does now, and still holds.
     Audit,
@@ -43,15 +43,15 @@ pub enum Reason {
     NoFusion,
     /// The optimizer does not run its CubeCL kernel.
     Optimizer,
-    /// The closure draws random numbers, as dropout does.
+    /// The closure draws a random tensor that its output does not depend on, perhaps to branch on it.
     Random,
-    /// The closure uploads a tensor.
+    /// The closure uploads a tensor that the backward pass does not keep, so its values cannot be seen.
     Uploads,
     /// The closure reads a tensor back.
     ReadsBack,
-    /// A tensor that the closure computes outlives it, as batch norm's running statistics do, or is read back.
+    /// A tensor that the closure computes outlives it and is no running statistic, or is read back.
     KeepsTensor,
-    /// The closure runs a custom or distributed operation, whose arguments cannot be seen.
+    /// The closure runs a custom, distributed or quantized operation, which a trace does not tell enough of.
     Opaque,
     /// The closure did something else for the same shapes.
     Changed,
@@ -82,13 +82,13 @@ impl fmt::Display for Reason {
             Self::Device => "only a model on one CubeCL device is replayed, with the feature `wgpu` or `cubecl`",
             Self::NoFusion => "Burn's `fusion` feature is off",
             Self::Optimizer => "the optimizer does not run its CubeCL kernel",
-            Self::Random => "the closure draws random numbers, as dropout does",
+            Self::Random => "the closure draws a random tensor that its output does not depend on; decide with a mask on the device",
             Self::Uploads => {
-                "the closure uploads a tensor, as `from_data` and `arange` do; make it once outside, or pass it in the batch"
+                "the closure uploads a tensor, as `from_data` does; make it once outside, or pass it in the batch"
             }
             Self::ReadsBack => "the closure reads a tensor back; return the tensor instead",
-            Self::KeepsTensor => "the closure keeps a tensor, as batch norm does, or reads one back",
-            Self::Opaque => "the closure runs a custom or distributed operation",
+            Self::KeepsTensor => "the closure keeps a tensor, or reads one back as `one_hot` does",
+            Self::Opaque => "the closure runs a custom, distributed or quantized operation",
             Self::Changed => {
                 "the closure does not do the same for each batch of a shape; pass what changes in the batch"
             }

@@ -8,14 +8,13 @@
 
 use burn::{lr_scheduler::module_lr_scheduler::ModuleLearningRate, module::Module};
 use firebox_adam::{
-    Error, NonFinite, Refused,
+    AdamW, Error, NonFinite, Refused,
     params::{OpenModel, Parameters},
 };
 
 use crate::{
-    accumulator::Accumulator,
-    finite::{Loss, finite_mask},
-    pass::{Gradients, Pass},
+    finite::Loss,
+    pass::{Commit, Gradients, Pass},
     recipe::{Census, Recipe},
     statistics::Verdict,
 };
@@ -40,19 +39,17 @@ impl Recipe {
         is_pinned: bool,
     ) -> Result<M, Refused<M>> {
         self.batches += 1;
+        let was_replayed = pass.statistics.is_some();
         let outcome = match self.checked_loss(pass.loss, weight) {
             Err(error) => Err(Refused::new(error, self.reject(model))),
             Ok(loss) => {
                 let held = self.accumulator.batches;
-                let add = |this: &mut Self, table: &mut _| this.add(lr, table, weight);
+                let add = |this: &mut Self, table: &mut _| this.add(lr, table, weight, is_pinned);
                 let (mut model, progress) = self.with_table(model, pass.grads, is_pinned, add);
                 // A group whose step was refused keeps the batch.
                 let is_held = self.accumulator.batches > held;
                 let taken = (progress.as_ref().ok().copied()).or(is_held.then_some(Progress::Held));
-                if !pass.was_replayed {
-                    let verdict = || verdict(&self.optimizer, &loss, taken);
-                    model = self.statistics.settle(model, verdict);
-                }
+                model = self.settle_statistics(model, pass.statistics, &loss, taken);
                 if taken.is_some() {
                     let is_checked = self.optimizer.non_finite() != NonFinite::Unchecked;
                     self.mean.add(loss, weight, is_checked);
@@ -60,8 +57,35 @@ impl Recipe {
                 hand_back(model, progress)
             }
         };
-        self.seeder.seed_after(self.batches - 1, pass.was_replayed);
+        self.seeder.seed_after(self.batches - 1, was_replayed);
         outcome
+    }
+
+    /// A batch counts unless it was refused, its loss is not finite, or its step was skipped.
+    fn settle_statistics<M: Module>(
+        &mut self,
+        model: M,
+        replayed: Option<Commit>,
+        loss: &Loss,
+        taken: Option<Progress>,
+    ) -> M {
+        let optimizer = (taken == Some(Progress::Stepped)).then_some(&self.optimizer);
+        let was_skipped = optimizer
+            .and_then(AdamW::last_step)
+            .is_some_and(|step| step.skipped);
+        match (replayed, taken.is_some() && !was_skipped) {
+            _ if self.statistics.is_empty() => model,
+            (None, false) => self.reject(model),
+            (None, true) => self.statistics.settle(model, || {
+                Verdict::of_loss(loss).unless(optimizer.and_then(AdamW::pending_skip))
+            }),
+            (Some(_), false) => model,
+            // The recording has looked at the loss.
+            (Some(commit), true) => {
+                let values = commit(optimizer.and_then(AdamW::pending_verdict));
+                self.statistics.replace(model, values)
+            }
+        }
     }
 
     /// Closes the group that is open.
@@ -74,7 +98,7 @@ impl Recipe {
         if self.accumulator.batches == 0 && self.reduce.is_none() {
             return Ok(model);
         }
-        let close = |this: &mut Self, table: &mut _| this.close_group(lr, table);
+        let close = |this: &mut Self, table: &mut _| this.close_group(lr, table, is_pinned);
         let (model, progress) = self.with_table(model, Gradients::Listed(vec![]), is_pinned, close);
         hand_back(model, progress)
     }
@@ -122,31 +146,34 @@ impl Recipe {
         lr: ModuleLearningRate,
         table: &mut Parameters,
         weight: f64,
+        is_pinned: bool,
     ) -> Result<Progress, Error> {
         // The mean of a group of one is in the table already.
         if self.group == 1 && self.accumulator.batches == 0 && weight > 0.0 {
             return self.update(lr, table, weight);
         }
         self.follow_loss_scale()?;
-        self.accumulator.add(table.take_gradients(), weight);
+        self.accumulator
+            .add(table.take_gradients(), weight, is_pinned);
         self.accumulator.rate = Some(lr.clone());
         if self.accumulator.batches < self.group {
             return Ok(Progress::Held);
         }
-        self.close_group(lr, table)
+        self.close_group(lr, table, is_pinned)
     }
 
     fn close_group(
         &mut self,
         lr: ModuleLearningRate,
         table: &mut Parameters,
+        is_pinned: bool,
     ) -> Result<Progress, Error> {
         self.follow_loss_scale()?;
-        table.add_gradients(self.accumulator.mean())?;
+        table.add_gradients(self.accumulator.mean(is_pinned))?;
         let progress = self.update(lr, table, self.accumulator.weight);
         // No later try could make anything of those.
         if let Ok(_) | Err(Error::NonFiniteNorm { .. } | Error::NoGradients) = progress {
-            self.accumulator = Accumulator::default();
+            self.accumulator.clear(is_pinned);
         }
         progress
     }
@@ -172,24 +199,6 @@ impl Recipe {
         }
         Ok(())
     }
-}
-
-/// A batch counts unless it was refused, its loss is not finite, or its step was skipped.
-fn verdict(optimizer: &firebox_adam::AdamW, loss: &Loss, taken: Option<Progress>) -> Verdict {
-    let has_stepped = taken == Some(Progress::Stepped);
-    let was_skipped = has_stepped && optimizer.last_step().is_some_and(|step| step.skipped);
-    let is_finite = match loss {
-        _ if taken.is_none() || was_skipped => return Verdict::Known(false),
-        Loss::Read(loss) if !loss.is_finite() => return Verdict::Known(false),
-        Loss::Read(_) => None,
-        Loss::OnDevice(loss) => Some(finite_mask(loss.clone())),
-    };
-    let skip = has_stepped.then(|| optimizer.pending_skip()).flatten();
-    let conditions = is_finite
-        .into_iter()
-        .chain(skip.map(|skip| skip.bool_not()));
-    let both = conditions.reduce(|a, b| b.to_device(&a.device()).bool_and(a));
-    both.map_or(Verdict::Known(true), Verdict::Pending)
 }
 
 fn hand_back<M>(model: M, progress: Result<Progress, Error>) -> Result<M, Refused<M>> {

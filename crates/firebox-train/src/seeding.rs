@@ -40,13 +40,21 @@ impl Seeder {
     /// On a GPU this holds the thread until fusion has launched what is queued, which it would
     /// otherwise be free to move across the seeding. The device is not waited for.
     pub fn seed(&mut self, draws: Draws, batch: u64) {
-        let Some(mut seed) = self.seed else { return };
-        match draws {
-            Draws::ForwardPass => self.seeded_pass = Some(batch),
-            Draws::BeforeBatch => seed = xxh3_64(&seed.to_le_bytes()),
+        let Some(seed) = self.seed_of(draws, batch) else {
+            return;
+        };
+        if let Draws::ForwardPass = draws {
+            self.seeded_pass = Some(batch);
         }
-        let seed = xxh3_64_with_seed(&batch.to_le_bytes(), seed);
         self.devices.iter().for_each(|device| device.seed(seed));
+    }
+
+    pub fn seed_of(&self, draws: Draws, batch: u64) -> Option<u64> {
+        let seed = match draws {
+            Draws::ForwardPass => self.seed?,
+            Draws::BeforeBatch => xxh3_64(&self.seed?.to_le_bytes()),
+        };
+        Some(xxh3_64_with_seed(&batch.to_le_bytes(), seed))
     }
 
     /// Seeds for what comes before the batch after `batch`, if that is free or if nothing seeds the

@@ -12,7 +12,7 @@ use firebox_adam::{
     tensor_file::read,
 };
 
-use crate::finite::{finite_mask, first_non_finite, is_host};
+use crate::finite::{Loss, finite_mask, first_non_finite, is_host};
 
 /// Whether a batch counts.
 #[allow(clippy::large_enum_variant, reason = "there is one for each batch")]
@@ -20,6 +20,26 @@ pub(crate) enum Verdict {
     Known(bool),
     /// Only the device knows.
     Pending(Tensor<1, Bool>),
+}
+
+impl Verdict {
+    pub fn of_loss(loss: &Loss) -> Self {
+        match loss {
+            Loss::Read(loss) => Self::Known(loss.is_finite()),
+            Loss::OnDevice(loss) => Self::Pending(finite_mask(loss.clone())),
+        }
+    }
+
+    /// `skip` is whether the device has skipped the batch's step.
+    pub fn unless(self, skip: Option<Tensor<1, Bool>>) -> Self {
+        match (self, skip.map(Tensor::bool_not)) {
+            (Self::Known(true), Some(taken)) => Self::Pending(taken),
+            (Self::Pending(counts), Some(taken)) => {
+                Self::Pending(taken.to_device(&counts.device()).bool_and(counts))
+            }
+            (verdict, _) => verdict,
+        }
+    }
 }
 
 /// Each running statistic as it was before the batch, without autodiff.
@@ -37,6 +57,23 @@ impl Statistics {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    #[cfg(feature = "cubecl")]
+    pub fn contains(&self, row: &firebox_adam::params::Parameter) -> bool {
+        !self.is_empty() && self.0.contains_key(&row.key())
+    }
+
+    /// Takes the values that a replay has worked out.
+    pub fn replace<M: Module>(&mut self, model: M, values: Vec<(Key, DispatchTensor)>) -> M {
+        self.0.extend(values);
+        let mut table = Parameters::list(&model);
+        for row in table.iter_mut() {
+            if let Some(value) = self.0.get(&row.key()) {
+                row.set_value(leaf_like(row.value(), value.clone()));
+            }
+        }
+        table.write_into(model)
     }
 
     /// Keeps a statistic's new values if the batch counts and they are finite.
@@ -73,7 +110,12 @@ fn is_seen_finite(tensor: &DispatchTensor) -> bool {
         && read(tensor).is_ok_and(|data| first_non_finite(&data, false).is_none())
 }
 
-fn choose(verdict: &Verdict, now: DispatchTensor, before: DispatchTensor) -> DispatchTensor {
+/// `now` if the batch counts, where it is finite.
+pub(crate) fn choose(
+    verdict: &Verdict,
+    now: DispatchTensor,
+    before: DispatchTensor,
+) -> DispatchTensor {
     let shape = now.shape();
     let len = shape.num_elements();
     let [now, before] = [now, before]
@@ -90,7 +132,7 @@ fn choose(verdict: &Verdict, now: DispatchTensor, before: DispatchTensor) -> Dis
     Dispatch::float_reshape(chosen.into_dispatch(), shape)
 }
 
-/// A frozen layer's statistics must stay the very tensors that a recording reads.
+/// A frozen layer's statistics need no work.
 #[cfg(feature = "cubecl")]
 fn is_same_tensor(a: &DispatchTensor, b: &DispatchTensor) -> bool {
     let [a, b] = [a, b].map(crate::cube::id);

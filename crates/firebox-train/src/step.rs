@@ -9,7 +9,7 @@ use firebox_adam::{AdamW, Refused, StepReport, params::with_own_statistics};
 
 use crate::{
     error::Error,
-    pass::{Closure, Pass},
+    pass::{Closure, Outcome, Pass},
     recipe::{Recipe, check_weight},
     replay::Replayer,
     report::{Mode, Reason, Report},
@@ -62,8 +62,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
 
     /// States that the closure depends on the model and the batch alone, and does nothing but compute
     /// its output. On a CubeCL device the forward and backward pass of each recurring shape is then
-    /// recorded, and replayed without a call of the closure. The optimizer is never recorded, so
-    /// rates may change freely.
+    /// recorded, and replayed without a call of the closure. So is the update, whose rates may
+    /// still change freely.
     ///
     /// A closure that cannot be recorded runs eagerly, and [`report`](Self::report) says why. One
     /// that reads a value which you change, such as a coefficient behind a `Mutex`, **trains
@@ -117,7 +117,7 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
     ) -> Result<O, Error> {
         check_weight(weight)?;
         let device = self.device.as_ref();
-        let scale = device.and_then(|device| self.recipe.optimizer.loss_scale_on(device));
+        let scale = device.and_then(|device| self.recipe.optimizer.loss_scale_for_pass(device));
         let obstacle = match self.may_replay {
             true => self.replayer.obstacle(&self.recipe.optimizer),
             false => Some(Reason::NotAsked),
@@ -129,23 +129,26 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
             recipe: &mut self.recipe,
         };
         let ran = match obstacle {
-            Some(reason) => {
-                (work.run()).map(|(output, grads)| (Mode::Eager(reason), output, grads))
-            }
+            Some(reason) => work.run(reason),
             None => self.replayer.pass(work),
         };
         self.report.recordings = self.replayer.recordings();
-        let (mode, output, grads) = ran.inspect_err(|_| {
+        let Outcome {
+            mode,
+            output,
+            grads,
+            statistics,
+        } = ran.inspect_err(|_| {
             self.model = self.model.take().map(|model| self.recipe.reject(model));
         })?;
 
         let pass = Pass {
             loss: output.loss(),
             grads,
-            was_replayed: mode == Mode::Replayed,
+            statistics,
         };
-        self.report.replayed += u64::from(pass.was_replayed);
-        self.report.eager += u64::from(!pass.was_replayed);
+        self.report.replayed += u64::from(mode == Mode::Replayed);
+        self.report.eager += u64::from(mode != Mode::Replayed);
         self.report.mode = mode;
         self.update(|recipe, model, is_pinned| {
             recipe.take_batch(lr.into(), model, pass, weight, is_pinned)
@@ -204,9 +207,10 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         }
     }
 
-    /// Like [`model`](Self::model), but it shares the running statistics.
+    /// Like [`model`](Self::model), but it may share the running statistics.
     pub(crate) fn weights(&self) -> M {
-        self.replayer.snapshot(self.model.as_ref().expect(HELD))
+        let model = self.model.as_ref().expect(HELD);
+        (self.replayer.snapshot(model, &self.recipe.statistics)).unwrap_or_else(|| model.clone())
     }
 
     /// The model for evaluation, with the [average](crate::Average) of its weights.

@@ -4,12 +4,7 @@ use std::marker::PhantomData;
 
 use firebox_adam::AdamW;
 
-use crate::{
-    error::Error,
-    pass::Gradients,
-    report::{Mode, Reason},
-    work::Work,
-};
+use crate::{error::Error, pass::Outcome, report::Reason, statistics::Statistics, work::Work};
 
 pub(crate) struct Replayer<O>(PhantomData<O>);
 
@@ -28,7 +23,7 @@ impl<O> Replayer<O> {
         Some(Reason::Device)
     }
 
-    pub fn pass<M, B>(&mut self, _: Work<'_, M, B, O>) -> Result<(Mode, O, Gradients), Error> {
+    pub fn pass<M, B>(&mut self, _: Work<'_, M, B, O>) -> Result<Outcome<O>, Error> {
         unreachable!("there is always an obstacle")
     }
 
@@ -40,7 +35,7 @@ impl<O> Replayer<O> {
         false
     }
 
-    pub fn snapshot<M: Clone>(&self, model: &M) -> M {
-        model.clone()
+    pub fn snapshot<M>(&self, _: &M, _: &Statistics) -> Option<M> {
+        None
     }
 }

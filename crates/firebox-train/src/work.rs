@@ -1,7 +1,8 @@
 use crate::{
     error::Error,
-    pass::{self, Closure, Gradients, Inputs},
+    pass::{self, Closure, Gradients, Inputs, Outcome},
     recipe::Recipe,
+    report::Reason,
     seeding::Draws,
 };
 
@@ -18,9 +19,19 @@ impl<M, B, O: crate::tensors::Output> Work<'_, M, B, O> {
         (self.recipe.seeder).seed(Draws::ForwardPass, self.recipe.batches);
     }
 
-    pub fn run(mut self) -> Result<(O, Gradients), Error> {
+    /// What [`seed`](Self::seed) seeds the device with.
+    #[cfg(feature = "cubecl")]
+    pub fn seed_of_pass(&self) -> Option<u64> {
+        (self.recipe.seeder).seed_of(Draws::ForwardPass, self.recipe.batches)
+    }
+
+    pub fn run(mut self, reason: Reason) -> Result<Outcome<O>, Error> {
         self.seed();
-        let (output, grads) = pass::run(self.closure, self.model, self.inputs)?;
-        Ok((output, Gradients::Backward(grads)))
+        let (output, loss) = pass::forward(self.closure, self.model, self.inputs)?;
+        Ok(Outcome::eager(
+            reason,
+            output,
+            Gradients::Backward(loss.backward()),
+        ))
     }
 }

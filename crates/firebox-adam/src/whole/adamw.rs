@@ -165,10 +165,15 @@ impl AdamW {
     /// Whether the device has skipped the step that is pending, as a tensor of one element on that
     /// device. It does not wait.
     pub fn pending_skip(&self) -> Option<Tensor<1, Bool>> {
-        self.last_step.as_ref().filter(|report| report.pending)?;
-        let verdict = self.stepper.scaler.device.as_ref()?.verdict.clone();
-        let skip = verdict.slice(verdict::SKIP..verdict::SKIP + 1);
+        let skip = (self.pending_verdict()?).slice(verdict::SKIP..verdict::SKIP + 1);
         Some(skip.greater_scalar(0.0))
+    }
+
+    /// For a kernel of yours, what [`pending_skip`](Self::pending_skip) is made from: a tensor whose
+    /// first element is 0 unless the step was skipped. The next step writes over its buffer.
+    pub fn pending_verdict(&self) -> Option<Tensor<1>> {
+        self.last_step.as_ref().filter(|report| report.pending)?;
+        Some(self.stepper.scaler.device.as_ref()?.verdict.clone())
     }
 
     /// What the settings make of a step whose gradients are not finite.
@@ -205,6 +210,14 @@ impl AdamW {
     /// The loss scale as a tensor for [`scale_loss`](crate::scale_loss), unless it is fixed at 1.
     /// It does not wait.
     pub fn loss_scale_on(&self, device: &Device) -> Option<Tensor<1>> {
+        let scale = self.loss_scale_for_pass(device)?;
+        let is_pinned = (self.stepper.scaler.device.as_ref()).is_some_and(|state| state.is_pinned);
+        Some(if is_pinned { scale * 1.0 } else { scale })
+    }
+
+    /// Like [`loss_scale_on`](Self::loss_scale_on), but it never costs a copy. Use it in operations
+    /// only: a step on [pinned buffers](Parameters::pin_buffers) may change what a pending read of it returns.
+    pub fn loss_scale_for_pass(&self, device: &Device) -> Option<Tensor<1>> {
         let (scaler, device) = (&self.stepper.scaler, device.clone().without_autodiff());
         if let Some(scale) = scaler
             .device

@@ -1,43 +1,41 @@
-//! Decides for each batch whether it is replayed, recorded, traced or just run.
+//! Decides for each batch whether it is replayed, traced or just run.
 
 use std::collections::HashMap;
 
-use burn::{
-    backend::{Cube, DispatchDevice},
-    module::Module,
-    tensor::Device,
-};
+use burn::{backend::DispatchDevice, module::Module, tensor::Device};
 use burn_fusion::custom::StreamId;
-use firebox_adam::{AdamW, Kernel, cube_queue::Queue};
+use firebox_adam::{
+    AdamW, Kernel,
+    params::{Parameters, with_own_statistics},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    batch::{Batch, Key},
-    copy::duplicate,
-    recording::Recording,
-    trace::Fingerprint,
-    traced::traced_pass,
-    weights::{on_this_stream, trainable, with_own_weights},
+    fusion::{Fusion, describe},
+    inputs::{Batch, Form, State, alias, duplicate, pin, renewed},
+    program::{Fingerprint, Program},
+    recording::{Recording, StatisticBuffers},
+    trace::{Traced, Tracer},
 };
 use crate::{
-    cube::{Primitive, plain, primitive},
+    cube::{plain, primitive},
     error::Error,
-    pass::Gradients,
-    report::{Mode, Reason},
+    pass::{Gradients, Outcome},
+    report::Reason,
+    statistics::Statistics,
     tensors::{Output, Tensors, replace},
     work::Work,
 };
 
-/// Shapes that are remembered in case they recur.
-const MOST_SHAPES: usize = 4096;
-/// A capture can fail for want of room in the pools, which the next rehearsal may have made.
+/// Forms of batch that are remembered in case they recur.
+const MOST_FORMS: usize = 4096;
+/// A capture can fail for a cause that passes, such as another thread's random draw.
 const CAPTURES: u8 = 3;
 
-/// How far a shape has come. Its first batch is not traced, since much is set up on first use.
+/// How far a form of batch has come. Its first batch is not traced, since much is set up on first use.
 enum Stage<O> {
     Seen,
-    Traced(Fingerprint),
-    Confirmed {
+    Traced {
         fingerprint: Fingerprint,
         failures: u8,
     },
@@ -47,23 +45,32 @@ enum Stage<O> {
         /// The replays that are left before its next audit.
         until_audit: u64,
     },
-    /// It cannot be recorded, although other shapes were.
+    /// It cannot be recorded, although other forms were.
     Eager(Reason),
+}
+
+/// A device that can record.
+#[derive(Clone)]
+struct Target {
+    /// Without autodiff.
+    device: Device,
+    fusion: Fusion,
 }
 
 pub(crate) struct Replayer<O> {
     max_recordings: usize,
     audit_after: u64,
-    /// The model's device without autodiff, or why nothing is replayed.
-    device: Result<Device, Reason>,
-    shapes: HashMap<Key, Stage<O>>,
+    /// The model's device, or why nothing is replayed.
+    target: Result<Target, Reason>,
+    forms: HashMap<Form, Stage<O>>,
     recordings: usize,
     /// Since the first of the recordings was made.
     replays: u64,
-    /// The stream that the shapes were seen on.
+    /// The stream that the forms were traced on.
     stream: Option<StreamId>,
     /// The model's trainable weights are in buffers that only the step refers to.
     owns_weights: bool,
+    statistics: Option<StatisticBuffers>,
 }
 
 impl<O: Output> Replayer<O> {
@@ -71,18 +78,19 @@ impl<O: Output> Replayer<O> {
         Self {
             max_recordings: 8,
             audit_after: 64,
-            device: cube_device(model),
-            shapes: HashMap::new(),
+            target: target(model),
+            forms: HashMap::new(),
             recordings: 0,
             replays: 0,
             stream: None,
             owns_weights: false,
+            statistics: None,
         }
     }
 
     pub fn reset(&mut self, model: &impl Module) {
         self.forget();
-        self.device = cube_device(model);
+        self.target = target(model);
     }
 
     pub fn set_max_recordings(&mut self, recordings: usize) {
@@ -98,22 +106,22 @@ impl<O: Output> Replayer<O> {
         self.recordings
     }
 
-    /// Why no batch is replayed, whatever its shape.
+    /// Why no batch is replayed, whatever its form.
     pub fn obstacle(&mut self, optimizer: &AdamW) -> Option<Reason> {
         let mut kernels = optimizer
             .last_step()
             .into_iter()
             .flat_map(|step| &step.kernels);
-        if self.device.is_ok() && kernels.any(|&kernel| kernel != Kernel::CubeCl) {
+        if self.target.is_ok() && kernels.any(|&kernel| kernel != Kernel::CubeCl) {
             self.give_up(Reason::Optimizer);
         }
         let is_off = self.max_recordings == 0;
-        (self.device.as_ref().err().cloned()).or(is_off.then_some(Reason::Limit))
+        (self.target.as_ref().err().cloned()).or(is_off.then_some(Reason::Limit))
     }
 
     /// Whether the optimizer must leave the weights in their buffers.
     pub fn owns_weights(&mut self) -> bool {
-        // A recording is ordered only against its own thread's work.
+        // A recording is ordered only against its own stream's work.
         if self
             .stream
             .is_some_and(|stream| stream != StreamId::current())
@@ -123,30 +131,38 @@ impl<O: Output> Replayer<O> {
         self.owns_weights
     }
 
-    pub fn snapshot<M: Module>(&self, model: &M) -> M {
-        let (true, Ok(device)) = (self.owns_weights, &self.device) else {
-            return model.clone();
+    /// A copy of a model whose weights and statistics are overwritten in place.
+    pub fn snapshot<M: Module>(&self, model: &M, statistics: &Statistics) -> Option<M> {
+        let (true, Some(stream), Ok(target)) = (self.owns_weights, self.stream, &self.target)
+        else {
+            return None;
         };
-        let snapshot = with_own_weights(model);
-        if self.stream != Some(StreamId::current()) {
+        let is_elsewhere = stream != StreamId::current();
+        // A stream that uses another's buffer may wait only for its allocation, and not for a later
+        // write. So the copy is made on the stream that writes, and before the next write.
+        Some(stream.executes(|| {
+            let snapshot = renewed(&with_own_statistics(model), statistics, duplicate);
             // A failure shows again when the snapshot is read.
-            let _ = device.sync();
-        }
-        snapshot
+            let _ = if is_elsewhere {
+                target.device.sync()
+            } else {
+                target.device.flush()
+            };
+            snapshot
+        }))
     }
 
     /// There must be no obstacle.
     pub fn pass<M: Module, B: Tensors>(
         &mut self,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, Gradients), Error> {
+    ) -> Result<Outcome<O>, Error> {
         self.owns_weights();
-        let batch = (self.device.as_ref().ok()).and_then(|device| Batch::of(&work.inputs, device));
-        let Some(Batch { key, tensors }) = batch else {
+        let batch = (self.target.as_ref().ok()).and_then(|it| Batch::of(&work.inputs, &it.device));
+        let Some(batch) = batch else {
             return self.run(Reason::Batch, work);
         };
-        let is_full = self.recordings >= self.max_recordings;
-        match self.shapes.get_mut(&key) {
+        let reason = match self.forms.get_mut(&batch.form) {
             Some(Stage::Recorded {
                 recording,
                 until_audit: until_audit @ 1..,
@@ -154,145 +170,160 @@ impl<O: Output> Replayer<O> {
             }) => {
                 *until_audit -= 1;
                 self.replays += 1;
-                Ok(replay(recording, tensors, work))
+                // Fusion may put off adding up the last replay's gradients, which this one overwrites.
+                let sums = work.recipe.accumulator.sums.values();
+                let inputs = batch
+                    .tensors
+                    .into_iter()
+                    .chain(sums.filter_map(|sum| primitive(&sum.tensor)));
+                let state = State::of(work.model, &work.recipe.statistics);
+                return Ok(recording.replay(state, inputs, work.seed_of_pass()));
             }
-            Some(Stage::Eager(reason)) => {
-                let reason = reason.clone();
-                drop(tensors);
-                self.run(reason, work)
-            }
-            Some(Stage::Recorded { .. }) => self.trace(key, tensors, work),
-            _ if is_full => {
-                drop(tensors);
-                self.run(Reason::Limit, work)
-            }
-            Some(Stage::Seen | Stage::Traced(_)) => self.trace(key, tensors, work),
-            Some(&mut Stage::Confirmed {
-                fingerprint,
-                failures,
-            }) => self.record(key, fingerprint, failures, tensors, work),
+            Some(Stage::Recorded { .. }) => return self.trace(batch, work),
+            Some(Stage::Eager(reason)) => reason.clone(),
+            _ if self.recordings >= self.max_recordings => Reason::Limit,
+            Some(Stage::Seen | Stage::Traced { .. }) => return self.trace(batch, work),
             None => {
-                if self.shapes.len() >= MOST_SHAPES {
-                    self.shapes
-                        .retain(|_, stage| matches!(stage, Stage::Recorded { .. }));
+                if self.forms.len() >= MOST_FORMS {
+                    (self.forms).retain(|_, stage| matches!(stage, Stage::Recorded { .. }));
                 }
-                self.shapes.insert(key, Stage::Seen);
-                drop(tensors);
-                self.run(Reason::WarmUp, work)
+                self.forms.insert(batch.form, Stage::Seen);
+                Reason::WarmUp
             }
-        }
+        };
+        // The closure may write over its batch.
+        drop(batch.tensors);
+        self.run(reason, work)
     }
 
     fn run<M: Module, B: Tensors>(
         &self,
         reason: Reason,
         work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, Gradients), Error> {
-        let (output, grads) = work.run()?;
-        Ok((Mode::Eager(reason), self.released(output), grads))
+    ) -> Result<Outcome<O>, Error> {
+        let mut outcome = work.run(reason)?;
+        outcome.output = self.released(outcome.output);
+        Ok(outcome)
     }
 
+    /// Runs the batch eagerly, compares it with the form's last trace, and records it if that is due.
     fn trace<M: Module, B: Tensors>(
         &mut self,
-        key: Key,
-        tensors: Vec<Primitive>,
+        batch: Batch,
         mut work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, Gradients), Error> {
+    ) -> Result<Outcome<O>, Error> {
+        let fusion = self.target.clone().expect("there is no obstacle").fusion;
         if self.stream.replace(StreamId::current()).is_none() {
-            // A frozen copy would pass for the weight whose tensor it shares until the first update.
-            *work.model = with_own_weights(&on_this_stream(work.model));
-            match trainable(work.model).first().map(Cube::id) {
-                Some(Some(_)) => {}
-                Some(None) => return self.run_from_now_on(Reason::NoFusion, work),
-                None => return self.run_from_now_on(Reason::Device, work),
+            // Another thread's tensor gets a new name at each use, and a frozen copy would pass for
+            // the weight whose tensor it shares.
+            let model = Parameters::list(work.model).write_all_into(work.model.clone());
+            *work.model = renewed(&model, &work.recipe.statistics, alias);
+            if State::of(work.model, &work.recipe.statistics)
+                .weights
+                .is_empty()
+            {
+                let reason = self.give_up(Reason::Device);
+                return self.run(reason, work);
             }
         }
         work.seed();
-        let traced = traced_pass(work.closure, work.model, work.inputs, &duplicate(tensors))?;
-        let output = self.released(traced.output);
-        let gap = self.audit_gap();
-        let stage = self.shapes.entry(key.clone()).or_insert(Stage::Seen);
-        let reason = match (traced.fingerprint, &mut *stage) {
-            (Ok(found), Stage::Seen) => {
-                *stage = Stage::Traced(found);
-                Reason::WarmUp
-            }
-            (Ok(found), &mut Stage::Traced(fingerprint)) if found == fingerprint => {
-                *stage = Stage::Confirmed {
+        let mut traced =
+            tracer(&fusion, &work).trace(work.model, work.inputs.clone(), batch.tensors.clone())?;
+        let program = std::mem::replace(&mut traced.program, Err(Reason::WarmUp));
+        let (gap, form) = (self.audit_gap(), batch.form.clone());
+        let stage = self.forms.entry(form.clone()).or_insert(Stage::Seen);
+        let verdict = match (program, &mut *stage) {
+            (Ok(Program { fingerprint, .. }), Stage::Seen) => {
+                *stage = Stage::Traced {
                     fingerprint,
                     failures: 0,
                 };
-                Reason::WarmUp
+                Ok(Reason::WarmUp)
             }
             (
-                Ok(found),
+                Ok(program),
+                &mut Stage::Traced {
+                    fingerprint,
+                    failures,
+                },
+            ) if program.fingerprint == fingerprint => {
+                match self.record(&fusion, program, &traced, batch, &mut work) {
+                    Err(reason @ Reason::Capture { .. }) if failures + 1 < CAPTURES => {
+                        let failures = failures + 1;
+                        self.forms.insert(
+                            form.clone(),
+                            Stage::Traced {
+                                fingerprint,
+                                failures,
+                            },
+                        );
+                        Ok(reason)
+                    }
+                    recorded => recorded.map(|()| Reason::WarmUp),
+                }
+            }
+            (
+                Ok(program),
                 Stage::Recorded {
                     fingerprint,
                     until_audit,
                     ..
                 },
-            ) if found == *fingerprint => {
+            ) if program.fingerprint == *fingerprint => {
                 *until_audit = gap;
-                Reason::Audit
+                Ok(Reason::Audit)
             }
-            (_, Stage::Recorded { .. }) | (Ok(_), _) => self.rule_out(key, Reason::Changed)?,
-            (Err(reason), _) => self.rule_out(key, reason)?,
+            (_, Stage::Recorded { .. }) | (Ok(_), _) => Err(Reason::Changed),
+            (Err(reason), _) => Err(reason),
         };
-        Ok((Mode::Eager(reason), output, Gradients::Listed(traced.grads)))
+        let output = self.released(traced.output);
+        let reason = verdict.or_else(|reason| self.rule_out(form, reason))?;
+        Ok(Outcome::eager(
+            reason,
+            output,
+            Gradients::Listed(traced.grads),
+        ))
     }
 
     fn record<M: Module, B: Tensors>(
         &mut self,
-        key: Key,
-        fingerprint: Fingerprint,
-        failures: u8,
-        tensors: Vec<Primitive>,
-        work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, Gradients), Error> {
+        fusion: &Fusion,
+        program: Program,
+        traced: &Traced<O>,
+        Batch { form, tensors }: Batch,
+        work: &mut Work<'_, M, B, O>,
+    ) -> Result<(), Reason> {
+        let fingerprint = program.fingerprint;
+        if tracer(fusion, work).reads_back(
+            work.model,
+            work.inputs.clone(),
+            tensors.clone(),
+            fingerprint,
+        ) {
+            return Err(Reason::ReadsBack);
+        }
         if !std::mem::replace(&mut self.owns_weights, true) {
-            *work.model = with_own_weights(work.model);
+            *work.model = renewed(work.model, &Statistics::default(), pin);
         }
-        let buffers = duplicate(tensors.clone());
-        let pass = || traced_pass(work.closure, &*work.model, work.inputs.clone(), &buffers);
-        match Recording::new(&*work.model, &buffers, fingerprint, pass) {
-            Ok(recording) => {
-                let outcome = replay(&recording, tensors, work);
-                self.shapes.insert(
-                    key,
-                    Stage::Recorded {
-                        fingerprint,
-                        recording,
-                        until_audit: self.audit_gap().saturating_sub(1),
-                    },
-                );
-                (self.recordings, self.replays) = (self.recordings + 1, self.replays + 1);
-                Ok(outcome)
-            }
-            Err(reason @ Reason::Capture { .. }) if failures + 1 < CAPTURES => {
-                let failures = failures + 1;
-                self.shapes.insert(
-                    key,
-                    Stage::Confirmed {
-                        fingerprint,
-                        failures,
-                    },
-                );
-                self.run(reason, work)
-            }
-            Err(reason) => {
-                let reason = self.rule_out(key, reason)?;
-                self.run(reason, work)
-            }
-        }
-    }
-
-    fn run_from_now_on<M: Module, B: Tensors>(
-        &mut self,
-        reason: Reason,
-        work: Work<'_, M, B, O>,
-    ) -> Result<(Mode, O, Gradients), Error> {
-        let reason = self.give_up(reason);
-        self.run(reason, work)
+        let state = State {
+            weights: State::of(work.model, &Statistics::default()).weights,
+            statistics: traced.state.statistics.clone(),
+        };
+        let weights = state.weights.iter().map(describe).collect();
+        let recording = Recording::new(fusion, program, traced, weights, &mut self.statistics)
+            .map_err(capture)?;
+        (recording.check(state, tensors, work.seed_of_pass(), traced)).map_err(capture)?;
+        let until_audit = self.audit_gap().max(1);
+        self.forms.insert(
+            form,
+            Stage::Recorded {
+                fingerprint,
+                recording,
+                until_audit,
+            },
+        );
+        self.recordings += 1;
+        Ok(())
     }
 
     /// From half to one and a half times `audit_after`, so that no period of the closure's stays
@@ -302,8 +333,8 @@ impl<O: Output> Replayer<O> {
         (self.audit_after / 2).saturating_add(spread)
     }
 
-    /// A shape cannot be replayed. If the closure has changed, the replays so far were wrong.
-    fn rule_out(&mut self, key: Key, reason: Reason) -> Result<Reason, Error> {
+    /// A form cannot be replayed. If the closure has changed, the replays so far were wrong.
+    fn rule_out(&mut self, form: Form, reason: Reason) -> Result<Reason, Error> {
         let replays = self.replays;
         if replays == 0 {
             return Ok(self.give_up(reason));
@@ -312,27 +343,21 @@ impl<O: Output> Replayer<O> {
             self.give_up(reason);
             return Err(Error::ClosureChanged { replays });
         }
-        // The closure may treat this shape differently, or have changed for all. The audits tell.
-        for stage in self.shapes.values_mut() {
+        // The closure may treat this form differently, or have changed for all. The audits tell.
+        for stage in self.forms.values_mut() {
             if let Stage::Recorded { until_audit, .. } = stage {
                 *until_audit = 0;
             }
         }
-        self.shapes.insert(key, Stage::Eager(reason.clone()));
+        self.forms.insert(form, Stage::Eager(reason.clone()));
         Ok(reason)
     }
 
     fn give_up(&mut self, reason: Reason) -> Reason {
         log::warn!("the training step runs eagerly from now on, because {reason}");
         self.forget();
-        self.device = Err(reason.clone());
+        self.target = Err(reason.clone());
         reason
-    }
-
-    fn forget(&mut self) {
-        self.shapes.clear();
-        (self.recordings, self.replays) = (0, 0);
-        (self.stream, self.owns_weights) = (None, false);
     }
 
     /// An output may be a weight, or a view of one, which the optimizer is about to overwrite.
@@ -348,31 +373,50 @@ impl<O: Output> Replayer<O> {
     }
 }
 
-fn replay<M: Module, B, O: Output>(
-    recording: &Recording<O>,
-    batch: Vec<Primitive>,
-    work: Work<'_, M, B, O>,
-) -> (Mode, O, Gradients) {
-    // Fusion may put off adding up the last replay's gradients, which this one overwrites.
-    let sums = work
-        .recipe
-        .accumulator
-        .sums
-        .values()
-        .filter_map(|sum| primitive(&sum.tensor));
-    let (output, grads) = recording.replay(work.model, batch, sums);
-    (Mode::Replayed, output, Gradients::Listed(grads))
+impl<O> Replayer<O> {
+    fn forget(&mut self) {
+        self.forms.clear();
+        (self.recordings, self.replays, self.statistics) = (0, 0, None);
+        let (stream, owned) = (self.stream.take(), std::mem::take(&mut self.owns_weights));
+        if let (true, Some(stream), Ok(target)) = (owned, stream, &self.target) {
+            // Another stream may take the model next, and would not wait for what was written in place.
+            // A failure shows again when the model is read.
+            let _ = stream.executes(|| target.device.sync());
+            // No pool gives the memory of a recording back by itself.
+            let _ = target.fusion.device.client().memory_cleanup();
+        }
+    }
 }
 
-fn cube_device(model: &impl Module) -> Result<Device, Reason> {
-    let mut devices = model.devices().into_iter().map(Device::without_autodiff);
-    match devices.next() {
-        Some(first)
-            if matches!(first.as_dispatch(), DispatchDevice::Cube(_))
-                && devices.all(|device| device == first) =>
-        {
-            Ok(first)
+impl<O> Drop for Replayer<O> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.forget();
         }
+    }
+}
+
+fn tracer<'a, M, B, O>(fusion: &'a Fusion, work: &'a Work<'_, M, B, O>) -> Tracer<'a, M, B, O> {
+    Tracer {
+        fusion,
+        closure: work.closure,
+        statistics: &work.recipe.statistics,
+    }
+}
+
+fn capture(cause: String) -> Reason {
+    let cause = cause.lines().take(3).collect::<Vec<_>>().join(" ");
+    Reason::Capture { cause }
+}
+
+fn target(model: &impl Module) -> Result<Target, Reason> {
+    let mut devices = model.devices().into_iter().map(Device::without_autodiff);
+    let device = devices.next().ok_or(Reason::Device)?;
+    match device.as_dispatch() {
+        DispatchDevice::Cube(cube) if devices.all(|other| other == device) => Ok(Target {
+            fusion: Fusion::of(cube).ok_or(Reason::NoFusion)?,
+            device: device.clone(),
+        }),
         _ => Err(Reason::Device),
     }
 }

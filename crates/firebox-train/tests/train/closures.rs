@@ -2,11 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use burn::{
-    module::Param,
-    nn::{BatchNormConfig, DropoutConfig, Linear},
-    prelude::*,
-};
+use burn::{module::Param, nn::Linear, prelude::*, tensor::Distribution};
 use firebox_adam::AdamW;
 use firebox_train::{Error, Mode, Reason, Report, Step};
 
@@ -25,31 +21,14 @@ fn report_of(
 }
 
 #[test]
-fn dropout_runs_eagerly() {
+fn a_draw_that_the_host_branches_on_runs_eagerly() {
     let Some(device) = wgpu() else { return };
-    let closure =
-        |model: &Linear, (x, y): Batch| loss(model, (DropoutConfig::new(0.5).init().forward(x), y));
-    let mut step = Step::new(linear(&device), adamw(), closure).replay();
-    steady(5, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
-    assert_never_replayed(step.report(), Reason::Random);
-}
-
-#[test]
-fn batch_norm_runs_eagerly_unless_it_is_frozen() {
-    let Some(device) = wgpu() else { return };
-    let report = |freeze: bool| {
-        let model = || {
-            let norm = BatchNormConfig::new(4).init(&device);
-            let norm = if freeze { norm.freeze() } else { norm };
-            Normed {
-                norm,
-                head: linear(&device),
-            }
-        };
-        agrees(model, AdamW::builder(), Normed::loss, || steady(7, &device))
+    let closure = |model: &Linear, (x, y): Batch| {
+        let draw = Tensor::<1>::random([1], Distribution::Default, &x.device());
+        let is_dropped = draw.to_data().iter::<f32>().all(|value| value > 1.0);
+        loss(model, (if is_dropped { x.square() } else { x }, y))
     };
-    assert_never_replayed(&report(false), Reason::KeepsTensor);
-    assert_replayed(&report(true), 4);
+    assert_never_replayed(&report_of(closure, &device), Reason::Random);
 }
 
 #[derive(Module, Debug)]
@@ -86,7 +65,7 @@ fn tied_and_unused_weights_are_replayed() {
 }
 
 #[test]
-fn an_upload_runs_eagerly_and_a_tensor_made_outside_is_replayed() {
+fn an_upload_that_cannot_be_seen_runs_eagerly_and_a_tensor_made_outside_is_replayed() {
     let Some(device) = wgpu() else { return };
     let uploading = |model: &Linear, (x, y): Batch| {
         let offset = patterned(9, [1, 4], &x.device());
@@ -101,6 +80,41 @@ fn an_upload_runs_eagerly_and_a_tensor_made_outside_is_replayed() {
         ),
         4,
     );
+}
+
+#[test]
+fn a_constant_factor_is_replayed_unless_its_bytes_change() {
+    let Some(device) = wgpu() else { return };
+    let salt = Arc::new(Mutex::new(0));
+    let read = salt.clone();
+    let closure = move |model: &Linear, (x, y): Batch| {
+        let factors = patterned(*read.lock().unwrap(), [3], &x.device());
+        cross_entropy(model.forward(x) * factors.unsqueeze(), y)
+    };
+    assert_replayed(&report_of(closure.clone(), &device), 4);
+    let batches = || {
+        let batches = steady(7, &device).enumerate();
+        batches.map(|(index, batch)| (*salt.lock().unwrap() = index, batch).1)
+    };
+    let report = agrees(|| linear(&device), AdamW::builder(), closure, batches);
+    assert_never_replayed(&report, Reason::Changed);
+}
+
+#[test]
+fn a_read_of_the_batch_or_of_a_weight_runs_eagerly() {
+    let Some(device) = wgpu() else { return };
+    for reads_weight in [false, true] {
+        let closure = move |model: &Linear, (x, y): Batch| {
+            let read = if reads_weight {
+                model.weight.val()
+            } else {
+                x.clone()
+            };
+            assert!(read.to_data().iter::<f32>().all(f32::is_finite));
+            loss(model, (x, y))
+        };
+        assert_never_replayed(&report_of(closure, &device), Reason::ReadsBack);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use std::{env, process::Command, sync::LazyLock};
+use std::{env, path::Path, process::Command, sync::LazyLock};
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
@@ -8,7 +8,7 @@ use burn::{
     tensor::activation::log_softmax,
 };
 use firebox_adam::{AdamW, AdamWBuilder};
-use firebox_train::{Mode, Reason, Report, Step, Tensors};
+use firebox_train::{Mode, Reason, Recipe, Report, Step, Tensors};
 
 pub type Batch = (Tensor<2>, Tensor<1, Int>);
 
@@ -37,12 +37,22 @@ pub fn devices() -> Vec<Device> {
 /// Runs `test` again in a process of its own, where nothing else uses the device or seeds its
 /// generator, as every step does. True in that process.
 pub fn alone(test: &str) -> bool {
+    alone_in(&env::current_dir().unwrap(), test)
+}
+
+/// Like [`alone`], with CubeCL's settings of this folder.
+pub fn alone_in(folder: &Path, test: &str) -> bool {
     const INSIDE: &str = "FIREBOX_TRAIN_ALONE";
     if env::var_os(INSIDE).is_some() {
         return true;
     }
     let mut command = Command::new(env::current_exe().unwrap());
-    let child = command.arg(test).env(INSIDE, "1").output().unwrap();
+    let child = command
+        .arg(test)
+        .env(INSIDE, "1")
+        .current_dir(folder)
+        .output()
+        .unwrap();
     let output = String::from_utf8_lossy(&child.stdout);
     assert!(
         child.status.success() && output.contains("1 passed"),
@@ -185,6 +195,28 @@ pub fn agrees<M: Module, B: Tensors, R: Into<ModuleLearningRate>, I: Iterator<It
     }
     let report = step.report().clone();
     assert_close(&weights(&step.into_model().unwrap()), &expected);
+    assert!(
+        distance(&expected, &weights(&model())) > 1e-3,
+        "nothing was trained"
+    );
+    report
+}
+
+/// Trains through a `Step` with replay and through one without, and expects the same model.
+#[track_caller]
+pub fn replays_like_eager<M: Module, B: Tensors, I: Iterator<Item = (f64, B)>>(
+    model: impl Fn() -> M,
+    recipe: impl Fn() -> Recipe,
+    closure: impl Fn(&M, B) -> Tensor<1> + Clone + Send + 'static,
+    batches: impl Fn() -> I,
+) -> Report {
+    let [(_, expected), (report, found)] = [0, 8].map(|recordings| {
+        let step = Step::new(model(), recipe().seed(7), closure.clone()).replay();
+        let mut step = step.max_recordings(recordings).audit_after(6);
+        batches().for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
+        (step.report().clone(), weights(&step.model()))
+    });
+    assert_close(&found, &expected);
     assert!(
         distance(&expected, &weights(&model())) > 1e-3,
         "nothing was trained"

@@ -34,6 +34,8 @@ use grid::{Grid, bindings};
 use norm::{Decision, Squares};
 use update::{Dispatch, Segment, Update};
 
+const MOVED: &str = "the scale state was moved to the device";
+
 /// Says why a device cannot bind the buffers of even one tensor.
 pub(super) fn check_bindings(
     device: &Device,
@@ -91,8 +93,7 @@ pub(super) fn update(jobs: &mut [Job<'_>], mut pass: Pass<'_>) {
             inputs.extend(planes.present().chain(skips).map(Tensor::into_dispatch));
         }
         if let Scaling::OnDevice(_, scaler) = &mut pass.scaling {
-            let DeviceScaleState { verdict, scale } =
-                scaler.device.take().expect("the scale state was moved");
+            let DeviceScaleState { verdict, scale, .. } = scaler.device.take().expect(MOVED);
             inputs.extend(
                 [verdict]
                     .into_iter()
@@ -101,6 +102,7 @@ pub(super) fn update(jobs: &mut [Job<'_>], mut pass: Pass<'_>) {
             );
         }
 
+        let graphs = (update.decision.as_ref()).map(|decision| decision.graphs.clone());
         let outputs = Cube::submit(update, inputs.into_iter().map(primitive).collect());
         let mut outputs = outputs.into_iter().map(Tensor::<1>::from_primitive::<Cube>);
         let mut next = || outputs.next().expect("the outputs follow `Update`'s order");
@@ -113,10 +115,12 @@ pub(super) fn update(jobs: &mut [Job<'_>], mut pass: Pass<'_>) {
                 skips: bucket.counts_skips.then(&mut next),
             });
         }
-        if let Scaling::OnDevice(policy, scaler) = &mut pass.scaling {
+        if let (Scaling::OnDevice(policy, scaler), Some(graphs)) = (&mut pass.scaling, graphs) {
             scaler.device = Some(DeviceScaleState {
                 verdict: next(),
                 scale: policy.dynamic.map(|_| next()),
+                is_pinned: pass.overwrite,
+                graphs,
             });
         }
     }
@@ -140,6 +144,7 @@ fn plan_update(
                 squares: plan_squares(client, jobs, scaler.host.scale.recip()),
                 policy: *policy,
                 fixed_scale: scaler.host.scale,
+                graphs: scaler.device.as_ref().expect(MOVED).graphs.clone(),
             };
             (1.0, Some(decision))
         }

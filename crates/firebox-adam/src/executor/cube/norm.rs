@@ -15,7 +15,7 @@ use super::{
     kernels::norm::{self as kernels, DynamicLaunch},
 };
 use crate::{
-    cube_queue::Launch,
+    cube_queue::{Graphs, Launch},
     precision::Precision,
     scaling::{CLIP_EPSILON, Policy},
 };
@@ -109,24 +109,34 @@ pub(super) struct Decision {
     pub squares: Squares,
     pub policy: Policy,
     pub fixed_scale: f64,
+    pub graphs: Graphs,
 }
 
 impl Decision {
-    /// Rewrites `verdict`, and returns the loss scale that follows `scale`.
+    /// Rewrites `verdict`, and returns the loss scale that follows `scale`, in its buffer if `in_place`.
     pub fn run(
         &self,
         grads: &[CubeTensor],
         verdict: &CubeTensor,
-        scale: Option<CubeTensor>,
+        scale: Option<&CubeTensor>,
+        in_place: bool,
     ) -> Option<CubeTensor> {
-        let sums = self.squares.run(grads, scale.as_ref());
-        // A new buffer, because the caller may still hold the scale that it multiplied the loss by.
-        let next = (scale.as_ref()).map(|scale| empty_like(scale, [1].into(), DType::F32));
+        let sums = self.squares.run(grads, scale);
+        // Otherwise the caller may still hold the scale that it multiplied the loss by.
+        let next = scale.map(|scale| match in_place {
+            true => scale.clone(),
+            false => empty_like(scale, [1].into(), DType::F32),
+        });
         let dynamic =
             (self.policy.dynamic.zip(scale).zip(next.as_ref())).map(|((rule, scale), next)| {
                 DynamicLaunch::new(
-                    buffer(&scale),
-                    buffer(next),
+                    buffer(scale),
+                    // The scale is the third buffer, after the sums and the verdict.
+                    if in_place {
+                        BufferArg::alias(2, 1)
+                    } else {
+                        buffer(next)
+                    },
                     rule.growth as f32,
                     rule.backoff as f32,
                     rule.interval as f32,

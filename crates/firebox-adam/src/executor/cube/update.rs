@@ -4,7 +4,7 @@
 use burn::{
     backend::{TensorMetadata, cubecl::dtype_to_storage_type},
     cubecl::prelude::*,
-    tensor::{DType, Shape},
+    tensor::{Bytes, DType, Shape},
 };
 use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
 
@@ -20,6 +20,7 @@ use crate::{
     encoding::{Moments, Planes},
     precision::Precision,
     rule::{Average, Coefficients},
+    scaling::verdict,
 };
 
 /// Where a parameter's state lies in its bucket.
@@ -60,6 +61,33 @@ struct Bucket {
     skips: Option<CubeTensor>,
 }
 
+/// All that an update changes besides the weights.
+struct State {
+    buckets: Vec<Bucket>,
+    verdict: Option<CubeTensor>,
+    scale: Option<CubeTensor>,
+}
+
+impl State {
+    /// In the order of `Update`'s inputs.
+    fn tensors(&self) -> impl Iterator<Item = &CubeTensor> {
+        let buckets = self.buckets.iter();
+        (buckets.flat_map(|bucket| bucket.planes.as_ref().present().chain(&bucket.skips)))
+            .chain(&self.verdict)
+            .chain(&self.scale)
+    }
+}
+
+/// What the host changes from step to step: the step count in two halves, each of which an f32
+/// holds exactly, the rate, and the two factors of the decay.
+type Schedule = [f32; 5];
+
+struct Schedules {
+    distinct: Vec<Schedule>,
+    /// Where the verdict has each dispatch's.
+    positions: Vec<usize>,
+}
+
 /// The buffers that receive a dispatch's new weights.
 #[derive(Clone, Copy)]
 enum Target {
@@ -85,19 +113,66 @@ impl Launch for Update {
             .map(|dispatch| self.target(&dispatch.batch, &params, &grads))
             .collect();
 
-        let mut next = || unshared(inputs.next().expect("the inputs follow `Update`'s order"));
+        // Only an update that stays in its buffers can be recorded.
+        let schedules = self.overwrite.then(|| self.schedules()).flatten();
+        let recorded = self.decision.as_ref().zip(schedules);
+        if let (Some(decision), None) = (&self.decision, &recorded) {
+            decision.graphs.clear();
+        }
+        let own = |tensor| match &recorded {
+            Some((decision, _)) => decision.graphs.adopt(tensor),
+            None => unshared(tensor),
+        };
+        let mut next = || own(inputs.next().expect("the inputs follow `Update`'s order"));
         let decides = self.decision.is_some();
-        let buckets: Vec<_> = (self.buckets.iter())
-            .map(|layout| Bucket {
-                planes: layout.clone().map(|()| next()),
-                skips: decides.then(&mut next),
-            })
-            .collect();
-        let verdict = decides.then(next);
-        let scale = (self.decision.as_ref().zip(verdict.as_ref()))
-            .and_then(|(decision, verdict)| decision.run(&grads, verdict, inputs.next()));
+        let mut state = State {
+            buckets: (self.buckets.iter())
+                .map(|layout| Bucket {
+                    planes: layout.clone().map(|()| next()),
+                    skips: decides.then(&mut next),
+                })
+                .collect(),
+            verdict: decides.then(next),
+            scale: inputs.next(),
+        };
 
-        for (dispatch, target) in self.dispatches.iter().zip(targets) {
+        if let Some((decision, schedules)) = &recorded {
+            state.scale = state.scale.map(own);
+            let run = || {
+                self.run(
+                    &mut params.clone(),
+                    &grads,
+                    &state,
+                    &targets,
+                    Some(schedules),
+                )
+            };
+            self.replay(decision, schedules, [&params, &grads], &state, || {
+                drop(run())
+            });
+        } else {
+            state.scale = self.run(&mut params, &grads, &state, &targets, None);
+        }
+        params.extend(state.tensors().cloned());
+        params
+    }
+}
+
+impl Update {
+    /// Leaves the new weights in `params`, and returns the next loss scale.
+    fn run(
+        &self,
+        params: &mut [CubeTensor],
+        grads: &[CubeTensor],
+        state: &State,
+        targets: &[Target],
+        schedules: Option<&Schedules>,
+    ) -> Option<CubeTensor> {
+        let (verdict, in_place) = (state.verdict.as_ref(), schedules.is_some());
+        let scale = (self.decision.as_ref().zip(verdict)).and_then(|(decision, verdict)| {
+            decision.run(grads, verdict, state.scale.as_ref(), in_place)
+        });
+        for (index, (dispatch, &target)) in self.dispatches.iter().zip(targets).enumerate() {
             let members = &dispatch.batch.members;
             let out = |&member: &usize| match (target, &params[member]) {
                 (Target::Params, param) => param.clone(),
@@ -106,12 +181,13 @@ impl Launch for Update {
             };
             let outs: Vec<_> = members.iter().map(out).collect();
             let buffers = Buffers {
-                params: &params,
-                grads: &grads,
+                params,
+                grads,
                 outs: &outs,
                 target,
-                bucket: &buckets[dispatch.bucket],
-                verdict: verdict.as_ref(),
+                bucket: &state.buckets[dispatch.bucket],
+                verdict,
+                schedule: schedules.map(|schedules| schedules.positions[index]),
             };
             dispatch.launch(&self.segments, &buffers);
             // The old weights are freed here, so the next dispatch's new ones take their place.
@@ -119,16 +195,53 @@ impl Launch for Update {
                 params[member] = out;
             }
         }
-
-        let buckets = buckets
-            .into_iter()
-            .flat_map(|bucket| bucket.planes.present().chain(bucket.skips));
-        params.extend(buckets.chain(verdict).chain(scale));
-        params
+        scale
     }
-}
 
-impl Update {
+    /// Sends this step's schedules, and calls `launches` unless the same buffers have a recording.
+    fn replay(
+        &self,
+        decision: &Decision,
+        schedules: &Schedules,
+        [params, grads]: [&[CubeTensor]; 2],
+        state: &State,
+        launches: impl Fn() + Sync,
+    ) {
+        let verdict = state.verdict.as_ref().expect("a decision has a verdict");
+        let bytes = Bytes::from_elems(schedules.distinct.concat());
+        let part = (verdict.handle.clone()).offset_start(4 * verdict::SCHEDULES as u64);
+        let rest = part.size_in_used() - bytes.len() as u64;
+        verdict.client.write(&part.offset_end(rest), bytes);
+
+        let mut variant = vec![decision.fixed_scale.to_bits()];
+        for (dispatch, &position) in self.dispatches.iter().zip(&schedules.positions) {
+            let members = &dispatch.batch.members;
+            let words = [position, members.len()]
+                .into_iter()
+                .chain(members.iter().copied());
+            variant.extend(words.map(|word| word as u64));
+        }
+        let written: Vec<_> = params.iter().chain(state.tensors()).collect();
+        // SAFETY: the launches allocate the sums of squares and use these buffers. Their arguments
+        // follow from the buffers, the variant and settings that never change, or are not used.
+        unsafe { (decision.graphs).run(&written, &Vec::from_iter(grads), variant, launches) };
+    }
+
+    /// None if the verdict has no room for them.
+    fn schedules(&self) -> Option<Schedules> {
+        let (mut distinct, mut positions) = (Vec::new(), Vec::new());
+        for schedule in self.dispatches.iter().map(Dispatch::schedule) {
+            let index = distinct.iter().position(|known| *known == schedule);
+            positions.push(verdict::SCHEDULES + schedule.len() * index.unwrap_or(distinct.len()));
+            distinct.extend(index.is_none().then_some(schedule));
+        }
+        let fits = verdict::SCHEDULES + distinct.as_flattened().len() <= verdict::LEN;
+        fits.then_some(Schedules {
+            distinct,
+            positions,
+        })
+    }
+
     /// A new buffer costs no more traffic than the old one. Only a large tensor is worth the
     /// further kernels that writing in place compiles.
     fn target(&self, batch: &Batch, params: &[CubeTensor], grads: &[CubeTensor]) -> Target {
@@ -152,9 +265,27 @@ struct Buffers<'a> {
     target: Target,
     bucket: &'a Bucket,
     verdict: Option<&'a CubeTensor>,
+    schedule: Option<usize>,
 }
 
 impl Dispatch {
+    fn counted_steps(&self) -> u32 {
+        self.steps.try_into().unwrap_or(u32::MAX)
+    }
+
+    fn schedule(&self) -> Schedule {
+        let (steps, c) = (self.counted_steps(), &self.coefficients);
+        let halves = [steps >> 16, steps & 0xffff].map(f64::from);
+        [
+            halves[0],
+            halves[1],
+            self.rate,
+            c.keep_aligned,
+            c.keep_opposed,
+        ]
+        .map(|value| value as f32)
+    }
+
     fn launch(&self, segments: &[Segment], buffers: &Buffers<'_>) {
         let (batch, grid) = (&self.batch, &self.grid);
         let len = |member: usize| buffers.params[member].meta.num_elements();
@@ -190,10 +321,11 @@ impl Dispatch {
                 DecidedLaunch::new(
                     buffer(verdict),
                     buffer(skips),
-                    self.steps.try_into().unwrap_or(u32::MAX),
+                    self.counted_steps(),
                     self.rate as f32,
                     least_gain as f32,
                     head_start as f32,
+                    buffers.schedule.into(),
                 )
             });
         let wide = self.precision.computed_in();

@@ -35,6 +35,9 @@ pub struct Decided {
     rate: f32,
     least_gain: f32,
     head_start: f32,
+    /// Where the verdict has this dispatch's `Schedule`, to use in place of the arguments, which a
+    /// recording would freeze.
+    schedule: ComptimeOption<usize>,
 }
 
 /// One tensor of a dispatch.
@@ -58,13 +61,15 @@ pub struct Bucket<F: Float, N: Size> {
     average: ComptimeOption<Box<[Vector<F, N>]>>,
 }
 
-/// The coefficients that depend on the step count or the norm.
+/// The coefficients that depend on the rate, the step count or the norm.
 #[derive(CubeType)]
 struct Step<F: Float> {
     grad_scale: F,
     correction2: F,
     step_size: F,
     average_gain: F,
+    keep_aligned: F,
+    keep_opposed: F,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -93,17 +98,30 @@ pub fn update<P: Float, F: Float, N: Size>(
     let mut correction2 = c.correction2.get::<F>();
     let mut step_size = c.step_size.get::<F>();
     let mut average_gain = c.average_gain.get::<F>();
+    let mut keep_aligned = c.keep_aligned.get::<F>();
+    let mut keep_opposed = c.keep_opposed.get::<F>();
     let mut taken = true;
     #[comptime]
     if let ComptimeOption::Some(decided) = decided {
         taken = decided.verdict[SKIP] == 0.0;
+        let mut steps = decided.steps;
+        let mut rate = decided.rate;
+        #[comptime]
+        if let ComptimeOption::Some(at) = &decided.schedule {
+            let at = *at;
+            steps = (u32::cast_from(decided.verdict[at]) << 16)
+                | u32::cast_from(decided.verdict[at + 1]);
+            rate = decided.verdict[at + 2];
+            keep_aligned = F::cast_from(decided.verdict[at + 3]);
+            keep_opposed = F::cast_from(decided.verdict[at + 4]);
+        }
         // The count is read only in a step that is taken and written only in one that is skipped,
         // so no unit races another.
         if taken {
-            let count = decided.steps - u32::cast_from(decided.skips[position]);
+            let count = steps - u32::cast_from(decided.skips[position]);
             grad_scale = F::cast_from(decided.verdict[FACTOR]);
             correction2 = F::new(1.0_f32) / bias::<F>(c.gain2.get::<F>(), count).sqrt();
-            step_size = F::cast_from(decided.rate) / bias::<F>(c.gain1.get::<F>(), count);
+            step_size = F::cast_from(rate) / bias::<F>(c.gain1.get::<F>(), count);
             let early = decided.head_start / (decided.head_start + f32::cast_from(count));
             let gain = select(early > decided.least_gain, early, decided.least_gain);
             average_gain = F::cast_from(select(count == 1, 1.0f32, gain));
@@ -117,6 +135,8 @@ pub fn update<P: Float, F: Float, N: Size>(
         correction2,
         step_size,
         average_gain,
+        keep_aligned,
+        keep_opposed,
     };
 
     let from = CUBE_POS_X as usize * span;
@@ -200,8 +220,8 @@ fn advance<P: Float, F: Float, N: Size>(
         max_second[at] = v;
     }
 
-    let aligned = splat::<F, N>(&c.keep_aligned);
-    let opposed = splat::<F, N>(&c.keep_opposed);
+    let aligned = Vector::<F, N>::new(step.keep_aligned);
+    let opposed = Vector::<F, N>::new(step.keep_opposed);
     let rising = m.greater_equal(&zero);
     let keep = select_many(
         weight.greater_equal(&zero),

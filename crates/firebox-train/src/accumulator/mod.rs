@@ -1,5 +1,9 @@
 //! The weighted mean of several batches' gradients.
 
+#[cfg(feature = "cubecl")]
+mod cube;
+mod term;
+
 use std::{collections::HashMap, fmt};
 
 use burn::{
@@ -8,6 +12,12 @@ use burn::{
     tensor::DType,
 };
 use firebox_adam::params::{Key, Parameters, Role};
+
+#[cfg(feature = "cubecl")]
+use cube::Summer;
+#[cfg(not(feature = "cubecl"))]
+use term::Summer;
+use term::Term;
 
 /// One parameter's gradients, each times its batch's weight.
 #[derive(Clone, Debug)]
@@ -27,37 +37,90 @@ pub(crate) struct Accumulator {
     pub rate: Option<ModuleLearningRate>,
     /// The loss scale in the sums, if the optimizer's may be another by now.
     pub loss_scale: Option<f64>,
+    pub of_sums: Summer,
+    pub of_means: Summer,
 }
 
 impl Accumulator {
-    pub fn add(&mut self, grads: Vec<(Key, DispatchTensor)>, weight: f64) {
+    /// `is_pinned` tells that the gradients come in the same buffers at each batch.
+    pub fn add(&mut self, grads: Vec<(Key, DispatchTensor)>, weight: f64, is_pinned: bool) {
         self.batches += 1;
         // The mean loss over nothing is NaN, which a factor of 0 would not take out.
         if weight == 0.0 {
             return;
         }
         self.weight += weight;
-        for (key, grad) in grads {
-            let parameter_dtype = grad.dtype();
-            let wide = cast(grad, summed_in(parameter_dtype));
-            let mut tensor = Dispatch::float_mul_scalar(wide, weight.into());
-            if let Some(earlier) = self.sums.remove(&key) {
-                tensor = Dispatch::float_add(earlier.tensor, tensor);
+        let outlines: Vec<_> = grads
+            .iter()
+            .map(|(key, grad)| (*key, grad.dtype()))
+            .collect();
+        let terms = grads.into_iter().map(|(key, source)| Term {
+            key,
+            dtype: summed_in(source.dtype()),
+            earlier: self.sums.remove(&key).map(|sum| sum.tensor),
+            source,
+        });
+        let add = |term: Term| {
+            let scaled = Dispatch::float_mul_scalar(cast(term.source, term.dtype), weight.into());
+            match term.earlier {
+                Some(earlier) => Dispatch::float_add(earlier, scaled),
+                None => scaled,
             }
-            let sum = Sum {
-                tensor,
-                parameter_dtype,
-            };
-            self.sums.insert(key, sum);
+        };
+        let sums = (self.of_sums.run(terms.collect(), weight, is_pinned))
+            .unwrap_or_else(|terms| terms.into_iter().map(add).collect());
+        for ((key, parameter_dtype), tensor) in outlines.into_iter().zip(sums) {
+            self.sums.insert(
+                key,
+                Sum {
+                    tensor,
+                    parameter_dtype,
+                },
+            );
         }
     }
 
     /// The sums stay, for a step that is refused.
-    pub fn mean(&self) -> impl Iterator<Item = (Key, DispatchTensor)> {
-        self.sums.iter().map(|(&key, sum)| {
-            let mean = Dispatch::float_div_scalar(sum.tensor.clone(), self.weight.into());
-            (key, cast(mean, sum.parameter_dtype))
-        })
+    pub fn mean(&mut self, is_pinned: bool) -> Vec<(Key, DispatchTensor)> {
+        // A recording needs them in one order.
+        let mut keys = Vec::from_iter(self.sums.keys().copied());
+        keys.sort_unstable_by_key(|&key| u64::from(key));
+        let terms = keys.iter().map(|&key| Term {
+            key,
+            source: self.sums[&key].tensor.clone(),
+            earlier: None,
+            dtype: self.sums[&key].parameter_dtype,
+        });
+        let weight = self.weight;
+        let divide = |term: Term| {
+            cast(
+                Dispatch::float_div_scalar(term.source, weight.into()),
+                term.dtype,
+            )
+        };
+        let means = (self
+            .of_means
+            .run(terms.collect(), weight.recip(), is_pinned))
+        .unwrap_or_else(|terms| terms.into_iter().map(divide).collect());
+        let means: Vec<_> = keys.into_iter().zip(means).collect();
+        if is_pinned {
+            self.of_means.reuse(means.iter().cloned());
+        }
+        means
+    }
+
+    /// Ends the group.
+    pub fn clear(&mut self, is_pinned: bool) {
+        let Self {
+            sums,
+            of_sums,
+            of_means,
+            ..
+        } = std::mem::take(self);
+        if is_pinned {
+            (self.of_sums, self.of_means) = (of_sums, of_means);
+            (self.of_sums).reuse(sums.into_iter().map(|(key, sum)| (key, sum.tensor)));
+        }
     }
 
     /// Brings the sums from their own loss scale to `scale`.

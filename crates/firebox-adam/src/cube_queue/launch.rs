@@ -1,4 +1,4 @@
-//! Queues custom operations on Burn's CubeCL backend, for this crate and for `firebox-train`.
+//! Queues a custom operation.
 //!
 //! Burn's `Cube` is the bare backend, or `Fusion` around it if any crate in the build asks for
 //! that. Both are served always, because a feature of this crate could not know which it is.
