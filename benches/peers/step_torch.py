@@ -140,6 +140,8 @@ class Run:
             for index in range(self.shape["blocks"]):
                 x = self.block(x, f"encoder.layers.{index}")
             x = x.mean(1)
+        elif self.shape["dropout"]:
+            x = self.drop(x)
         for index in range(len(self.shape["widths"])):
             if index:
                 x = functional.gelu(x) if self.shape["gelu"] else x.relu()

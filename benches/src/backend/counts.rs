@@ -7,6 +7,8 @@ use burn::tensor::Device;
 pub struct Counts {
     /// Kernels run, those of a replayed recording too.
     pub dispatches: usize,
+    /// Those of them that are not part of a recording.
+    pub launches: usize,
     /// Tensors made from host memory.
     pub uploads: usize,
     /// Read-backs and syncs.
@@ -31,17 +33,19 @@ mod observed {
     use std::sync::{Arc, LazyLock};
 
     use anyhow::{Context, ensure};
+    use burn::cubecl::logging::{LaunchObservation, LaunchObserver};
     use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
     use burn_ir::OperationIr;
     use log::{LevelFilter, Log, Metadata, Record};
 
     use super::{Counts, Device, Result};
 
-    /// Fusion tells of uploads. wgpu logs each call of its API, and is the only layer that sees a
+    /// Fusion tells of uploads, and CubeCL of launches. wgpu logs each call of its API, and is the only layer that sees a
     /// replay's dispatches, or a read that was put off.
     #[derive(Default)]
     struct Counter {
         dispatches: AtomicUsize,
+        launches: AtomicUsize,
         uploads: AtomicUsize,
         waits: AtomicUsize,
     }
@@ -66,6 +70,12 @@ mod observed {
         fn flush(&self) {}
     }
 
+    impl LaunchObserver for Counter {
+        fn launched(&self, _: &'static str) {
+            self.launches.fetch_add(1, Relaxed);
+        }
+    }
+
     impl FusionObserver for Counter {
         fn registered(&self, operation: &OperationIr) {
             let is_upload = matches!(operation, OperationIr::Init(_));
@@ -84,12 +94,18 @@ mod observed {
 
         device.sync()?;
         let _operations = FusionObservation::new(COUNTER.clone());
+        let _launches = LaunchObservation::new(COUNTER.clone());
         log::set_max_level(LevelFilter::Trace);
         let output = work();
         let synced = device.sync();
         log::set_max_level(LevelFilter::Off);
-        let [dispatches, uploads, waits] = [&COUNTER.dispatches, &COUNTER.uploads, &COUNTER.waits]
-            .map(|count| count.swap(0, Relaxed));
+        let [dispatches, launches, uploads, waits] = [
+            &COUNTER.dispatches,
+            &COUNTER.launches,
+            &COUNTER.uploads,
+            &COUNTER.waits,
+        ]
+        .map(|count| count.swap(0, Relaxed));
         synced?;
         let waits = waits
             .checked_sub(1)
@@ -98,6 +114,7 @@ mod observed {
             output,
             Some(Counts {
                 dispatches,
+                launches,
                 uploads,
                 waits,
             }),

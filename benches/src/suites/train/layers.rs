@@ -11,7 +11,9 @@ use super::{
     pytorch::{Mode, OnPyTorch},
     shape::Shape,
     targets,
-    trainers::{Extras::Clipping, OnBurn, Trainer, check_losses},
+    trainers::{
+        Extras::Clipping, NOISY_TOLERANCE, OnBurn, Trainer, check_losses, check_noisy_losses,
+    },
 };
 use crate::{
     backend::Backend,
@@ -25,9 +27,6 @@ const BURN: &str = "burn";
 const TORCH: &str = "pytorch";
 const COMPILED: &str = "pytorch-compiled";
 const BF16: &str = "pytorch-bf16";
-
-/// Of a loss that dropout or bf16 has moved.
-const NOISY_TOLERANCE: f64 = 0.15;
 
 pub struct Layers<'a> {
     pub cx: &'a Context,
@@ -177,14 +176,9 @@ impl Layers<'_> {
         {
             if shape.dropout == 0.0 && *subject != BF16 {
                 check_losses(subject, losses, expected)?;
-                continue;
+            } else {
+                check_noisy_losses(subject, losses, expected)?;
             }
-            let [found, expected] =
-                [losses, expected].map(|all| all[..losses.len()].iter().sum::<f64>());
-            ensure!(
-                (found - expected).abs() <= NOISY_TOLERANCE * expected,
-                "the losses of {subject} sum to {found}, and plain Burn's to {expected}"
-            );
         }
         Ok(comparison)
     }

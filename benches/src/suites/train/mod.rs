@@ -4,6 +4,7 @@ mod layers;
 mod net;
 mod products;
 mod pytorch;
+mod replay;
 mod shape;
 mod step;
 mod targets;

@@ -3,7 +3,7 @@
 use burn::{
     module::{Lora, ModuleMapper, Param},
     nn::{
-        BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d,
+        BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig, PaddingConfig2d,
         conv::{Conv2d, Conv2dConfig},
         loss::CrossEntropyLossConfig,
         pool::MaxPool2dConfig,
@@ -27,6 +27,8 @@ pub struct Net {
     encoder: Option<TransformerEncoder>,
     convs: Vec<Conv2d>,
     norms: Vec<BatchNorm>,
+    /// Of a model without an encoder.
+    dropout: Option<Dropout>,
     layers: Vec<Linear>,
     width: usize,
     gelu: bool,
@@ -61,6 +63,8 @@ impl Net {
             norms: channels
                 .map(|&each| BatchNormConfig::new(each).init(&device))
                 .collect(),
+            dropout: (shape.blocks == 0 && shape.dropout > 0.0)
+                .then(|| DropoutConfig::new(shape.dropout).init()),
             layers: (shape.head_widths().zip(shape.head_widths().skip(1)))
                 .map(|(from, to)| LinearConfig::new(from, to).init(&device))
                 .collect(),
@@ -84,6 +88,9 @@ impl Net {
             |encoder, tokens| encoder.forward(TransformerEncoderInput::new(tokens)),
             |x, (conv, norm)| pool.forward(relu(norm.forward(conv.forward(x)))),
         );
+        if let Some(dropout) = &self.dropout {
+            x = dropout.forward(x);
+        }
         let (head, hidden) = self.head_and_hidden();
         for layer in hidden {
             x = if self.gelu { gelu } else { relu }(layer.forward(x));
@@ -99,6 +106,9 @@ impl Net {
             |encoder, tokens| encoder.fused(tokens),
             |x, (conv, norm)| norm.fused_relu_pool(conv.fused(x), &pool),
         );
+        if let Some(dropout) = &self.dropout {
+            x = dropout.fused(x);
+        }
         let (head, hidden) = self.head_and_hidden();
         for layer in hidden {
             x = layer.fused_with(

@@ -22,7 +22,7 @@ pub struct Shape {
     pub tokens: usize,
     #[serde(default = "four")]
     pub heads: usize,
-    /// The encoder's.
+    /// The encoder's, or without one that of what the linear layers take.
     #[serde(default)]
     pub dropout: f64,
     /// Of each 3×3 convolution, which batch norm, ReLU and a 2×2 pool follow. The input is then a

@@ -9,9 +9,10 @@ use super::{
     layers::{self, Layers},
     net::Net,
     pytorch::{Mode, OnPyTorch, SCRIPT},
+    replay::Replay,
     shape::Shape,
     targets,
-    trainers::{Extras, OnBurn, Trainer, check_losses},
+    trainers::{Extras, OnBurn, Trainer, check_losses, check_noisy_losses},
 };
 use crate::{
     backend::count,
@@ -24,7 +25,7 @@ const BURN: &str = "burn";
 const TORCH: &str = "pytorch";
 const TORCH_GRAPH: &str = "pytorch-graph";
 
-/// A `Step` records its fourth batch.
+/// A `Step` records its third batch, and its update at the fifth.
 const WARM_UP_STEPS: usize = 5;
 
 #[derive(Debug, Deserialize)]
@@ -32,6 +33,7 @@ const WARM_UP_STEPS: usize = 5;
 pub struct TrainStep {
     cases: Vec<String>,
     tiny: Shape,
+    tiny_dropout: Shape,
     probe: Shape,
     mlp: Shape,
     transformer: Shape,
@@ -44,6 +46,10 @@ pub struct TrainStep {
     encoder_memory: Shape,
     lora_memory: Shape,
     vocabulary_memory: Shape,
+    replay_decoder: Shape,
+    replay_cnn: Shape,
+    replay_classifier: Shape,
+    replay_memory: Shape,
     samples: usize,
     /// Of the cases on fused layers.
     layer_samples: usize,
@@ -72,6 +78,26 @@ impl Suite for TrainStep {
         for (name, shape, _) in self.shapes() {
             shape.limit(name, limits);
         }
+        let Shape { widths, heads, .. } = &self.replay_decoder;
+        let has_pairs =
+            (widths.first()).is_some_and(|width| width.is_multiple_of(heads.saturating_mul(2)));
+        limits.require(
+            "replay_decoder",
+            has_pairs,
+            "needs a width that is a multiple of twice its `heads`",
+        );
+        for (name, shape) in [
+            ("replay_decoder", &self.replay_decoder),
+            ("replay_classifier", &self.replay_classifier),
+        ] {
+            limits.require(name, shape.blocks == 1, "has one of `blocks`");
+        }
+        let is_flat = self.replay_memory.blocks == 0 && self.replay_memory.channels.is_empty();
+        limits.require(
+            "replay_memory",
+            is_flat,
+            "has neither `blocks` nor `channels`",
+        );
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
@@ -94,6 +120,7 @@ impl Suite for TrainStep {
                     }
                     .time(self.layer_samples, &torch),
                     Kind::Memory => layers::memory(cx, case, shape),
+                    Kind::Replay(measure) => measure(&Replay { cx, case, shape }),
                 });
             }
         }
@@ -107,12 +134,14 @@ enum Kind {
     Loops,
     Layers,
     Memory,
+    Replay(fn(&Replay<'_>) -> Result<()>),
 }
 
 impl TrainStep {
-    fn shapes(&self) -> [(&'static str, &Shape, Kind); 13] {
+    fn shapes(&self) -> [(&'static str, &Shape, Kind); 18] {
         [
             ("tiny", &self.tiny, Kind::Loops),
+            ("tiny_dropout", &self.tiny_dropout, Kind::Loops),
             ("probe", &self.probe, Kind::Loops),
             ("mlp", &self.mlp, Kind::Loops),
             ("transformer", &self.transformer, Kind::Loops),
@@ -125,6 +154,23 @@ impl TrainStep {
             ("encoder_memory", &self.encoder_memory, Kind::Memory),
             ("lora_memory", &self.lora_memory, Kind::Memory),
             ("vocabulary_memory", &self.vocabulary_memory, Kind::Memory),
+            (
+                "replay_decoder",
+                &self.replay_decoder,
+                Kind::Replay(|it| it.decoder()),
+            ),
+            ("replay_cnn", &self.replay_cnn, Kind::Replay(|it| it.cnn())),
+            (
+                "replay_classifier",
+                &self.replay_classifier,
+                Kind::Replay(|it| it.classifier()),
+            ),
+            // Last, because a pool's pages never shrink again.
+            (
+                "replay_memory",
+                &self.replay_memory,
+                Kind::Replay(|it| it.memory()),
+            ),
         ]
     }
 }
@@ -172,7 +218,7 @@ impl Trial<'_> {
             .rounds(samples)
             .build()?
             .compare(subjects);
-        check(&entrants)?;
+        check(&entrants, self.shape)?;
 
         for entrant in &mut entrants {
             self.record(entrant, &comparison)?;
@@ -182,6 +228,25 @@ impl Trial<'_> {
                 .record(self.row(TORCH, Extras::None).skipped("time", *reason));
         }
         self.judge(&comparison, torch.as_ref().err().copied());
+        self.judge_launches()
+    }
+
+    /// Of steps that are all replayed: the first audit comes later. Each draw of a mask is one more.
+    fn judge_launches(&self) -> Result<()> {
+        const STEPS: usize = 8;
+        let device = self.cx.device();
+        if Hardware::of(self.cx) == Hardware::Cpu || self.shape.dropout > 0.0 {
+            return Ok(());
+        }
+        let mut trainer = OnBurn::step(self.shape, Extras::Recipe, Net::loss, device)?;
+        trainer.run(WARM_UP_STEPS)?;
+        let (loss, counts) = count(device, || trainer.run(STEPS))?;
+        let (_, counts) = (loss?, counts.context("the device gives no counts")?);
+        let target = Target::at_most("step-launches", targets::LAUNCHES).unit(Unit::Count).description(
+            "Dispatches outside a recording in a steady step with clipping, an average and a loss scale",
+        );
+        self.case
+            .target(target.value(counts.launches as f64 / STEPS as f64));
         Ok(())
     }
 
@@ -279,6 +344,7 @@ impl Trial<'_> {
         let for_each_step = |count: usize| count as f64 / steps as f64;
         for (metric, count) in [
             ("dispatches", counts.dispatches),
+            ("launches", counts.launches),
             ("uploads", counts.uploads),
             ("waits", counts.waits),
         ] {
@@ -332,8 +398,8 @@ impl Trial<'_> {
     }
 }
 
-/// Every subject's loss must follow plain Burn's, sample by sample.
-fn check(entrants: &[Entrant<'_>]) -> Result<()> {
+/// Every subject's loss must follow plain Burn's, sample by sample unless there is dropout.
+fn check(entrants: &[Entrant<'_>], shape: &Shape) -> Result<()> {
     for entrant in entrants {
         let clips = entrant.extras != Extras::None;
         let is_peer =
@@ -343,7 +409,12 @@ fn check(entrants: &[Entrant<'_>]) -> Result<()> {
             .find(is_peer)
             .context("plain Burn always runs")?
             .losses;
-        check_losses(
+        let check = if shape.dropout > 0.0 {
+            check_noisy_losses
+        } else {
+            check_losses
+        };
+        check(
             &label(entrant.subject, entrant.extras),
             &entrant.losses,
             expected,

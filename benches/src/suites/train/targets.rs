@@ -4,7 +4,8 @@ use crate::suite::Hardware::{self, Cpu, Gpu, SoftwareAdapter};
 
 pub fn vs_burn(case: &str, hardware: Hardware) -> f64 {
     match (hardware, case) {
-        (Gpu, "tiny" | "probe") => 3.0,
+        (SoftwareAdapter, "tiny_dropout") => 4.0,
+        (Gpu, "tiny" | "tiny_dropout" | "probe") => 3.0,
         (Gpu, "mlp") | (SoftwareAdapter, "tiny") => 2.0,
         (Gpu, "transformer") | (Cpu, "probe") => 1.2,
         (Cpu, "mlp") => 1.8,
@@ -23,6 +24,9 @@ pub fn vs_torch(case: &str) -> Option<f64> {
 
 pub const CLIP_COST: f64 = 1.2;
 pub const RECIPE_COST: f64 = 1.3;
+pub const LAUNCHES: f64 = 3.0;
+pub const REPLAYED_SHARE: f64 = 0.95;
+pub const REPLAY_MEMORY: f64 = 1.25;
 
 /// On flex, with fused layers.
 pub fn layers_vs_torch(case: &str) -> f64 {

@@ -17,6 +17,8 @@ pub const LR: f64 = 1e-3;
 pub const WEIGHT_DECAY: f64 = 0.01;
 /// Low enough to clip the first steps of every model.
 pub const MAX_NORM: f64 = 0.25;
+/// Of a loss that dropout or bf16 has moved.
+pub const NOISY_TOLERANCE: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extras {
@@ -27,7 +29,7 @@ pub enum Extras {
 }
 
 impl Extras {
-    fn settings(self) -> AdamWBuilder {
+    pub fn settings(self) -> AdamWBuilder {
         let plain = AdamW::builder().weight_decay(WEIGHT_DECAY);
         match self {
             Self::None => plain,
@@ -56,6 +58,17 @@ pub fn check_losses(subject: &str, found: &[f64], of_plain_burn: &[f64]) -> Resu
             "after sample {sample}, {subject} has the loss {found}, and plain Burn {expected}",
         );
     }
+    Ok(())
+}
+
+/// For subjects that draw masks of their own, or compute in bf16.
+pub fn check_noisy_losses(subject: &str, found: &[f64], of_plain_burn: &[f64]) -> Result<()> {
+    let [found, expected] =
+        [found, of_plain_burn].map(|all| all[..found.len()].iter().sum::<f64>());
+    ensure!(
+        (found - expected).abs() <= NOISY_TOLERANCE * expected,
+        "the losses of {subject} sum to {found}, and plain Burn's to {expected}"
+    );
     Ok(())
 }
 

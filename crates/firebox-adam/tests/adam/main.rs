@@ -9,6 +9,7 @@ mod deciding;
 mod dispatches;
 mod drop_in;
 mod gpu;
+mod graphs;
 mod import;
 mod layouts;
 mod modules;

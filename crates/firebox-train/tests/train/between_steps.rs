@@ -2,9 +2,9 @@
 
 use std::thread;
 
-use burn::{nn::Linear, prelude::*};
+use burn::{cubecl::MemoryScope, nn::Linear, prelude::*};
 use firebox_adam::AdamW;
-use firebox_train::{Recipe, Step};
+use firebox_train::Step;
 
 use crate::support::*;
 
@@ -137,21 +137,17 @@ fn memory_is_flat_over_2000_steps_and_returns_when_the_step_is_dropped() {
     if !alone("memory_is_flat_over_2000_steps") {
         return;
     }
+    // Without the cache in which CubeCL keeps the scalars of its last 512 launches.
     let usage = || {
         device.sync().unwrap();
-        let usage = device
-            .clone()
-            .without_autodiff()
-            .memory_pool_usage()
-            .unwrap();
-        (usage.bytes_in_use, usage.bytes_reserved)
+        let streams = client(&device).memory_report(MemoryScope::Device).streams;
+        let pools = streams.iter().map(|stream| stream.pools.usage());
+        Vec::from_iter(pools.map(|usage| (usage.bytes_in_use, usage.bytes_reserved)))
     };
     let mut after_drops = Vec::new();
     for _ in 0..3 {
-        // Drawing a seed would leave its launch's scalars in CubeCL's cache.
-        let recipe = Recipe::new(adamw()).seed(1);
         run(
-            &mut Step::new(linear(&device), recipe, loss).replay(),
+            &mut Step::new(linear(&device), adamw(), loss).replay(),
             0..5,
             &device,
         );
@@ -167,16 +163,9 @@ fn memory_is_flat_over_2000_steps_and_returns_when_the_step_is_dropped() {
             step.run(0.01, batch.clone()).unwrap();
         }
     };
-    // CubeCL keeps the scalars of its last 512 launches.
     run(600);
     let early = usage();
     run(2000);
-    let late = usage();
-    assert!(step.report().replayed > 2500);
-    // A few launches' scalars come and go. The least that a step could leak would be twice this.
-    let slack = 4000;
-    assert!(
-        early.0 > 0 && late.0 <= early.0 + slack && late.1 <= early.1 + slack,
-        "{early:?} grew to {late:?}"
-    );
+    assert!(step.report().replayed > 2500 && early[0].0 > 0);
+    assert_eq!(usage(), early);
 }

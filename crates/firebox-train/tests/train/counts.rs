@@ -6,7 +6,6 @@ use std::sync::{
 };
 
 use burn::{
-    backend::DispatchDevice,
     cubecl::logging::{LaunchObservation, LaunchObserver},
     nn::Linear,
     prelude::*,
@@ -109,17 +108,13 @@ fn an_eager_step_with_clipping_never_waits() {
     if !alone("an_eager_step_with_clipping") {
         return;
     }
-    let plain = device.clone().without_autodiff();
-    let DispatchDevice::Cube(cube) = plain.as_dispatch() else {
-        unreachable!()
-    };
     let adam = AdamW::builder().clip_global_norm(1.0).build().unwrap();
     let mut step = Step::new(linear(&device), adam, loss);
     let batch = batch(0, &device);
-    cube.client().graph_prepare().unwrap();
+    client(&device).graph_prepare().unwrap();
     (0..2).for_each(|_| drop(step.run(0.01, batch.clone()).unwrap()));
     device.sync().unwrap();
-    cube.client().start_capture().unwrap();
+    client(&device).start_capture().unwrap();
     step.run(0.01, batch.clone()).unwrap();
     step.optimizer_mut().set_decide_on_device(false);
     assert!(

@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use burn::{backend::DispatchDevice, prelude::*};
+use burn::{cubecl::MemoryScope, prelude::*};
 use firebox_adam::AdamW;
 use firebox_train::Step;
 
@@ -67,13 +67,7 @@ fn threads_that_share_the_stream_slot_neither_enter_a_recording_nor_fail() {
         assert_close(&weights(&model), &expected);
     }
 
-    let plain = device.clone().without_autodiff();
-    let DispatchDevice::Cube(cube) = plain.as_dispatch() else {
-        unreachable!()
-    };
-    let slots = cube
-        .client()
-        .memory_report(burn::cubecl::MemoryScope::Device);
+    let slots = client(device).memory_report(MemoryScope::Device);
     assert_eq!(slots.streams.len(), 1, "the setting was not read");
 }
 
@@ -104,12 +98,8 @@ fn a_batch_whose_upload_failed_is_an_error_and_is_not_trained_on_as_the_last_one
     let mut step = Step::new(linear(&device), adamw(), loss).replay();
     steady(7, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
     device.sync().unwrap();
-    let plain = device.clone().without_autodiff();
-    let DispatchDevice::Cube(cube) = plain.as_dispatch() else {
-        unreachable!()
-    };
     // Inside a capture, the device refuses an upload.
-    let client = cube.client();
+    let client = client(&device);
     client
         .graph_prepare()
         .and_then(|()| client.start_capture())

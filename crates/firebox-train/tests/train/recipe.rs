@@ -277,6 +277,24 @@ fn ranks_that_reduce_their_gradients_equal_one_process() {
     });
 }
 
+/// As between ranks, the bias's gradient goes through the host. The weight's stays where it is.
+#[test]
+fn what_reduce_makes_of_replayed_gradients_reaches_the_update() {
+    let Some(device) = wgpu() else { return };
+    let reduce = |table: &mut Parameters, weight: f64| {
+        let mut grads = table.take_gradients();
+        let bias = Tensor::<1>::from_dispatch(grads[1].1.clone());
+        let summed = Tensor::<1>::from_data(bias.to_data(), &bias.device()) + weight / 8.0;
+        grads[1].1 = summed.into_dispatch();
+        Ok(table.add_gradients(grads)?)
+    };
+    for group in [1, 2] {
+        let recipe = || Recipe::new(adamw()).accumulate(group).reduce(reduce);
+        let report = replays_like_eager(|| linear(&device), recipe, loss, || steady(12, &device));
+        assert!(report.replayed >= 7, "{report:?}");
+    }
+}
+
 fn overflowing(device: &Device) -> impl Iterator<Item = Batch> {
     (0..14).map(|index| {
         let (x, y) = batch(index, device);
@@ -340,6 +358,28 @@ fn the_loss_scale_and_the_average_follow_pytorch() {
         );
         assert_close(&weights(&step.into_model().unwrap()), &expected("weights"));
     }
+}
+
+#[test]
+fn a_loss_scale_that_was_handed_out_is_not_changed_by_recorded_updates() {
+    let Some(device) = wgpu() else { return };
+    let doubling = DynamicLossScale::default().initial(1.0).growth(2.0, 1);
+    let adam = AdamW::builder()
+        .dynamic_loss_scale(doubling)
+        .build()
+        .unwrap();
+    let mut step = Step::new(linear(&device), adam, loss).replay();
+    let mut unread = Vec::new();
+    for (rate, batch) in steady(9, &device) {
+        step.run(rate, batch).unwrap();
+        unread.push(step.optimizer().loss_scale_on(&device).unwrap().into_data());
+    }
+    assert_replayed(step.report(), 6);
+    let scales: Vec<f32> = unread.iter().flat_map(|scale| scale.iter()).collect();
+    assert_eq!(
+        scales,
+        Vec::from_iter((1..10).map(|power| 2f32.powi(power)))
+    );
 }
 
 #[test]

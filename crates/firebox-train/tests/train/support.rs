@@ -1,6 +1,8 @@
 use std::{env, path::Path, process::Command, sync::LazyLock};
 
 use burn::{
+    backend::DispatchDevice,
+    cubecl::client::Client,
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
     module::{ModuleVisitor, Param},
     nn::{BatchNorm, BatchNormConfig, Linear},
@@ -28,6 +30,13 @@ pub fn wgpu() -> Option<Device> {
         eprintln!("skipped on wgpu: there is no adapter");
     }
     DEVICE.clone().map(Device::autodiff)
+}
+
+pub fn client(device: &Device) -> Client {
+    match device.clone().without_autodiff().as_dispatch() {
+        DispatchDevice::Cube(cube) => cube.client(),
+        _ => panic!("not a CubeCL device"),
+    }
 }
 
 pub fn devices() -> Vec<Device> {

@@ -223,7 +223,7 @@ impl Update {
         }
         let written: Vec<_> = params.iter().chain(state.tensors()).collect();
         // SAFETY: the launches allocate the sums of squares and use these buffers. Their arguments
-        // follow from the buffers, the variant and settings that never change, or are not used.
+        // follow from the buffers, the variant and settings that never change.
         unsafe { (decision.graphs).run(&written, &Vec::from_iter(grads), variant, launches) };
     }
 
@@ -314,6 +314,22 @@ impl Dispatch {
             Moments::Wide { first, second } => (Some(first), Some(second), None),
             Moments::PackedBf16(words) => (None, None, Some(words)),
         };
+        // CubeCL keeps a buffer for each set of arguments, so those that the device works out stay 0.
+        let (steps, rate, coefficients) = match buffers.schedule {
+            Some(_) => (
+                0,
+                0.0,
+                Coefficients {
+                    correction2: 0.0,
+                    step_size: 0.0,
+                    keep_aligned: 0.0,
+                    keep_opposed: 0.0,
+                    average_gain: 0.0,
+                    ..self.coefficients
+                },
+            ),
+            None => (self.counted_steps(), self.rate, self.coefficients),
+        };
         let decided =
             (buffers.verdict.zip(buffers.bucket.skips.as_ref())).map(|(verdict, skips)| {
                 let (least_gain, head_start) =
@@ -321,16 +337,15 @@ impl Dispatch {
                 DecidedLaunch::new(
                     buffer(verdict),
                     buffer(skips),
-                    self.counted_steps(),
-                    self.rate as f32,
+                    steps,
+                    rate as f32,
                     least_gain as f32,
                     head_start as f32,
                     buffers.schedule.into(),
                 )
             });
         let wide = self.precision.computed_in();
-        let c =
-            (self.coefficients).map(|value| InputScalar::new(value, dtype_to_storage_type(wide)));
+        let c = coefficients.map(|value| InputScalar::new(value, dtype_to_storage_type(wide)));
 
         // SAFETY: a member's weights, gradient and new weights hold `len` elements of the type that
         // the kernel reads them as, and so does each plane from `start` on. `width` divides both,
