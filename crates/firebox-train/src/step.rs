@@ -60,8 +60,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         }
     }
 
-    /// States that the closure depends on the model and the batch alone, and does nothing but compute
-    /// its output. On a CubeCL device the forward and backward pass of each recurring shape is then
+    /// States that the closure depends on the model, the batch and the device's random numbers alone,
+    /// and does nothing but compute its output. On a CubeCL device the forward and backward pass of each recurring shape is then
     /// recorded, and replayed without a call of the closure. So is the update, whose rates may
     /// still change freely.
     ///
@@ -207,7 +207,7 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         }
     }
 
-    /// Like [`model`](Self::model), but it may share the running statistics.
+    /// Like [`model`](Self::model), but it shares the running statistics.
     pub(crate) fn weights(&self) -> M {
         let model = self.model.as_ref().expect(HELD);
         (self.replayer.snapshot(model, &self.recipe.statistics)).unwrap_or_else(|| model.clone())

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use burn::{backend::DispatchDevice, module::Module, tensor::Device};
 use burn_fusion::custom::StreamId;
-use firebox_adam::{
-    AdamW, Kernel,
-    params::{Parameters, with_own_statistics},
-};
+use firebox_adam::{AdamW, Kernel, params::Parameters};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -131,7 +128,8 @@ impl<O: Output> Replayer<O> {
         self.owns_weights
     }
 
-    /// A copy of a model whose weights and statistics are overwritten in place.
+    /// A copy of a model whose weights are overwritten in place. The statistics, which the two share,
+    /// leave their buffers until the next replay.
     pub fn snapshot<M: Module>(&self, model: &M, statistics: &Statistics) -> Option<M> {
         let (true, Some(stream), Ok(target)) = (self.owns_weights, self.stream, &self.target)
         else {
@@ -141,7 +139,7 @@ impl<O: Output> Replayer<O> {
         // A stream that uses another's buffer may wait only for its allocation, and not for a later
         // write. So the copy is made on the stream that writes, and before the next write.
         Some(stream.executes(|| {
-            let snapshot = renewed(&with_own_statistics(model), statistics, duplicate);
+            let snapshot = renewed(model, statistics, duplicate);
             // A failure shows again when the snapshot is read.
             let _ = if is_elsewhere {
                 target.device.sync()

@@ -18,7 +18,7 @@ use burn_fusion::{
 use burn_ir::{OperationIr, TensorError};
 use firebox_adam::{
     cube_queue::Queue,
-    params::{Key, OpenModel, leaf_like, with_own_statistics},
+    params::{Key, OpenModel, leaf_like},
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -161,9 +161,16 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
             });
             tensors
         };
-        let model = renewed(&with_own_statistics(model), self.statistics, fail);
+        let mut sound = Vec::new();
+        let model = renewed(model, self.statistics, |tensors| {
+            sound = tensors.clone();
+            fail(tensors)
+        });
         let batch = fail(batch);
         let outcome = catch_unwind(AssertUnwindSafe(|| self.trace(&model, inputs, batch)));
+        // The caller's model shares its statistics with this one. An update must be published to be undone.
+        drop(model.valid());
+        drop(renewed(&model, self.statistics, |_| sound));
         !matches!(outcome, Ok(Ok(Traced { program: Ok(program), .. })) if program.fingerprint == of)
     }
 

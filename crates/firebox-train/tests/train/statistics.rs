@@ -2,7 +2,7 @@
 
 use burn::{nn::BatchNormConfig, prelude::*};
 use firebox_adam::AdamW;
-use firebox_train::{Recipe, Step};
+use firebox_train::{Checkpoints, Recipe, Step};
 
 use crate::support::*;
 
@@ -81,4 +81,43 @@ fn a_refused_step_and_later_ones_leave_statistics_that_were_handed_out_alone() {
     let mean = values(expected.valid().norm.running_mean.value());
     assert_close(&unread.iter::<f64>().collect::<Vec<_>>(), &mean);
     assert!(distance(&values(step.model().norm.running_mean.value()), &mean) > 1e-3);
+}
+
+#[test]
+fn a_layer_that_stands_twice_is_replayed_with_one_set_of_statistics() {
+    let Some(device) = wgpu() else { return };
+    let model = || {
+        let layer = Normed::new(&device);
+        [layer.clone(), layer]
+    };
+    let closure = |[first, second]: &[Normed; 2], (x, y): Batch| {
+        first.loss((x.clone().square(), y.clone())) + second.loss((x, y))
+    };
+    let report = replays_like_eager(model, || adamw().into(), closure, || steady(7, &device));
+    assert!(report.replayed >= 3, "{report:?}");
+}
+
+#[test]
+fn a_checkpoint_of_a_replayed_step_has_the_statistics_of_its_time() {
+    let Some(device) = wgpu() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let mut checkpoints = Checkpoints::open(folder.path()).unwrap();
+    let recipe = Recipe::new(adamw()).accumulate(2);
+    let mut step = Step::new(Normed::new(&device), recipe, Normed::loss).replay();
+    let run = |step: &mut Step<_, _>, indices: std::ops::Range<usize>| {
+        indices.for_each(|index| drop(step.run(0.01, batch(index, &device)).unwrap()));
+        weights(&step.model())
+    };
+    run(&mut step, 0..9);
+    checkpoints.save_in_background(step.snapshot()).unwrap();
+    let unbroken = run(&mut step, 9..18);
+    checkpoints.wait().unwrap();
+    checkpoints
+        .newest()
+        .unwrap()
+        .unwrap()
+        .restore(&mut step)
+        .unwrap();
+    assert_eq!(run(&mut step, 9..18), unbroken);
+    assert_replayed(step.report(), 21);
 }
