@@ -30,7 +30,10 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-backend", &["", "flex", "ndarray"]),
     ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
-    ("firebox", &["", "flex,learner,measure", "wgpu"]),
+    (
+        "firebox",
+        &["", "flex,learner,measure", "wgpu", "wgpu,autotune"],
+    ),
     ("firebox-bench", &["", "autotune"]),
 ];
 
