@@ -1,12 +1,16 @@
-//! Burn's layers under replay. The tests that draw run alone, since a process has one generator.
+//! Burn's layers and ours under replay. The tests that draw run alone, since a process has one generator.
+
+use std::sync::Arc;
 
 use burn::{
-    module::{ModuleMapper, Param},
+    module::{Lora, ModuleMapper, Param},
     nn::{
         BatchNorm, BatchNormConfig, DropoutConfig, Embedding, EmbeddingConfig, LayerNorm,
-        LayerNormConfig, Linear, LinearConfig, RotaryEncoding, RotaryEncodingConfig,
+        LayerNormConfig, Linear, LinearConfig, RmsNorm, RmsNormConfig, RotaryEncoding,
+        RotaryEncodingConfig, SwiGlu, SwiGluConfig,
         conv::{Conv2d, Conv2dConfig},
-        pool::MaxPool2dConfig,
+        loss::CrossEntropyLossConfig,
+        pool::{AdaptiveAvgPool2dConfig, AvgPool2dConfig, MaxPool2dConfig},
     },
     prelude::*,
     tensor::{
@@ -15,9 +19,10 @@ use burn::{
     },
 };
 use firebox_adam::AdamW;
+use firebox_nn::{Projection, prelude::*};
 use firebox_train::Recipe;
 
-use crate::support::*;
+use crate::support::{cross_entropy, *};
 
 /// With a smaller epsilon, a gradient that is only rounding error would move its weight by the whole rate.
 fn recipe() -> Recipe {
@@ -150,4 +155,108 @@ fn a_cnn_with_batch_norm_and_dropout_is_replayed() {
         })
     };
     assert_replayed(&replays_like_eager(model, recipe, closure, batches), 3);
+}
+
+#[derive(Module, Debug)]
+struct Layers {
+    stem: Conv2d,
+    images: Convolutional,
+    norm: RmsNorm,
+    rotary: RotaryEncoding,
+    gate: SwiGlu,
+    adapted: Linear,
+}
+
+#[test]
+fn our_layers_are_replayed() {
+    let Some(device) = wgpu() else { return };
+    if !alone("our_layers_are_replayed") {
+        return;
+    }
+    let conv = |channels| {
+        Conv2dConfig::new(channels, [1, 1])
+            .with_bias(false)
+            .init(&device)
+    };
+    let model = || {
+        filled(Layers {
+            stem: conv([1, 4]),
+            images: Convolutional {
+                conv: conv([4, 4]),
+                norm: BatchNormConfig::new(4).init(&device),
+                head: linear(&device),
+            },
+            norm: RmsNormConfig::new(4).init(&device),
+            rotary: RotaryEncodingConfig::new(4, 2).init(&device),
+            gate: SwiGluConfig::new(4, 4).init(&device),
+            adapted: (LinearConfig::new(4, 4).with_bias(false).init(&device))
+                .apply_lora(Lora::new(2, 4.0)),
+        })
+    };
+    let frozen = Arc::new(FrozenConv::new(&model().stem, None));
+    let closure = move |model: &Layers, (images, labels): (Tensor<4>, Tensor<1, Int>)| {
+        let Convolutional { conv, norm, head } = &model.images;
+        let (dropout, pool) = (
+            DropoutConfig::new(0.25).init(),
+            MaxPool2dConfig::new([2, 2]).init(),
+        );
+        let maps = norm.fused_relu_pool(conv.fused(frozen.fused_relu(images)), &pool);
+        let maps = AvgPool2dConfig::new([1, 1]).init().fused(maps);
+        let x = AdaptiveAvgPool2dConfig::new([1, 1])
+            .init()
+            .fused(maps)
+            .reshape([1, 4, 4]);
+        let x = model
+            .norm
+            .fused_add(model.adapted.fused(x.clone()), Some(&dropout), x);
+        let query = x.clone().reshape([1, 4, 2, 2]).swap_dims(1, 2);
+        let shared = query.clone().narrow(1, 0, 1);
+        let attention = Attention::new()
+            .mask(Mask::new().causal())
+            .dropout(&dropout);
+        let mixed = (attention.rotary(Rotary::halves(&model.rotary))).forward(
+            query,
+            shared.clone(),
+            shared,
+        );
+        let x = dropout.fused_add(
+            model.gate.fused(mixed.swap_dims(1, 2).flatten::<3>(2, 3)),
+            x,
+        );
+        let loss = CrossEntropyLossConfig::new()
+            .with_smoothing(Some(0.1))
+            .init(&x.device());
+        let head = Projection::from(head).rows_at_once(2);
+        loss.fused_projection(head, x.squeeze_dim::<2>(0), labels)
+            .unwrap()
+    };
+    let batches = || {
+        (0..6).map(|index| {
+            (
+                0.01,
+                (
+                    patterned(index, [4, 1, 4, 4], &device),
+                    batch(index, &device).1,
+                ),
+            )
+        })
+    };
+    assert_replayed(&replays_like_eager(model, recipe, closure, batches), 3);
+}
+
+/// The interpreter has code of its own for these.
+#[test]
+fn quantized_weights_and_products_of_integers_are_replayed() {
+    let Some(device) = wgpu() else { return };
+    let plain = device.clone().without_autodiff();
+    let base = patterned(7, [4, 4], &plain).quantize_dynamic(&plain.settings().quantization.scheme);
+    let closure = move |model: &Linear, (x, y): Batch| {
+        let column = y.clone().unsqueeze_dim::<2>(1);
+        let products = column.clone().matmul(column.transpose()).float();
+        loss(model, (x.matmul(base.clone().dequantize()) + products, y))
+    };
+    assert_replayed(
+        &replays_like_eager(|| linear(&device), recipe, closure, || steady(6, &device)),
+        3,
+    );
 }
