@@ -120,6 +120,18 @@ struct Convolutional {
     head: Linear,
 }
 
+fn images(device: &Device) -> impl Iterator<Item = (f64, (Tensor<4>, Tensor<1, Int>))> {
+    (0..6).map(|index| {
+        (
+            0.01,
+            (
+                patterned(index, [4, 1, 4, 4], device),
+                batch(index, device).1,
+            ),
+        )
+    })
+}
+
 #[test]
 fn a_cnn_with_batch_norm_and_dropout_is_replayed() {
     let Some(device) = wgpu() else { return };
@@ -143,17 +155,7 @@ fn a_cnn_with_batch_norm_and_dropout_is_replayed() {
             .flatten(1, 3);
         loss(&model.head, (dropout(features), labels))
     };
-    let batches = || {
-        (0..6).map(|index| {
-            (
-                0.01,
-                (
-                    patterned(index, [4, 1, 4, 4], &device),
-                    batch(index, &device).1,
-                ),
-            )
-        })
-    };
+    let batches = || images(&device);
     assert_replayed(&replays_like_eager(model, recipe, closure, batches), 3);
 }
 
@@ -230,17 +232,7 @@ fn our_layers_are_replayed() {
         loss.fused_projection(head, x.squeeze_dim::<2>(0), labels)
             .unwrap()
     };
-    let batches = || {
-        (0..6).map(|index| {
-            (
-                0.01,
-                (
-                    patterned(index, [4, 1, 4, 4], &device),
-                    batch(index, &device).1,
-                ),
-            )
-        })
-    };
+    let batches = || images(&device);
     assert_replayed(&replays_like_eager(model, recipe, closure, batches), 3);
 }
 
