@@ -30,6 +30,9 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-backend", &["", "flex", "ndarray"]),
     ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
+    ("firebox-fit", &["", "flex", "wgpu,burn/fusion"]),
+    ("firebox-lora", &[""]),
+    ("firebox-models", &[""]),
     (
         "firebox",
         &["", "flex,learner,measure", "wgpu", "wgpu,autotune"],
