@@ -33,7 +33,10 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-fit", &["", "flex", "wgpu,burn/fusion"]),
     ("firebox-lora", &[""]),
     ("firebox-models", &[""]),
-    ("firebox", &["", "flex,learner,measure", "wgpu"]),
+    (
+        "firebox",
+        &["", "flex,learner,measure", "wgpu", "wgpu,autotune"],
+    ),
     ("firebox-bench", &["", "autotune"]),
 ];
 
