@@ -16,8 +16,10 @@ pub struct Targets<'a> {
     loss: &'a CrossEntropyLoss,
     /// Some class, where a label is none.
     labels: Tensor<2, Int>,
-    /// One over the weight of all labels; 0 for a row that is ignored, and NaN for a wrong label.
-    shares: Tensor<2>,
+    /// 1; 0 for a row that is ignored, and NaN for a wrong label.
+    counts: Tensor<2>,
+    /// The weight of all labels, in one row. It divides last, where fusion needs no kernel for that.
+    total: Tensor<2>,
     class_weights: Option<Tensor<1>>,
 }
 
@@ -49,25 +51,25 @@ impl<'a> Targets<'a> {
             .mask_fill(is_ignored, 0.0);
         let class_weights = loss.weights.clone().map(|weights| weights.cast(dtype));
         let weights = weighted(counts.clone(), class_weights.as_ref(), &clamped);
-        let total = weights.sum_dim(0).clamp_min(f32::MIN_POSITIVE);
         Self {
             loss,
             labels: clamped,
-            shares: counts / total,
+            counts,
+            total: weights.sum_dim(0),
             class_weights,
         }
     }
 
     pub fn loss(&self, logits: Tensor<2>) -> Tensor<1> {
         let ([_, classes], dtype) = (logits.dims(), logits.dtype());
-        let logits = logits.cast(self.shares.dtype());
+        let logits = logits.cast(self.counts.dtype());
         // The logarithm of a probability is `shifted − offset`.
         let (shifted, offset) = if self.loss.logits {
             let shifted = logits.clone() - logits.detach().max_dim(1);
             (shifted.clone(), shifted.exp().sum_dim(1).log())
         } else {
             let least = dtype.finfo().map_or(0.0, |float| float.min_positive.sqrt());
-            (logits.clamp_min(least).log(), self.shares.zeros_like())
+            (logits.clamp_min(least).log(), self.counts.zeros_like())
         };
         let surprise = offset.clone() - shifted.clone().gather(1, self.labels.clone());
         let mut losses = weighted(surprise, self.class_weights.as_ref(), &self.labels);
@@ -80,7 +82,8 @@ impl<'a> Targets<'a> {
             losses =
                 losses * (1.0 - smoothing) + surprises.sum_dim(1) * (smoothing / classes as f64);
         }
-        (losses * self.shares.clone()).sum().cast(dtype)
+        let shares = self.counts.clone() / self.total.clone().clamp_min(f32::MIN_POSITIVE);
+        (losses * shares).sum().cast(dtype)
     }
 
     /// Each chunk runs its own backward pass, so that its logits can go before the next one's come.
@@ -150,7 +153,8 @@ impl<'a> Targets<'a> {
         Self {
             loss: self.loss,
             labels: self.labels.clone().narrow(0, rows.start, rows.len()),
-            shares: self.shares.clone().narrow(0, rows.start, rows.len()),
+            counts: self.counts.clone().narrow(0, rows.start, rows.len()),
+            total: self.total.clone(),
             class_weights: self.class_weights.clone(),
         }
     }

@@ -3,7 +3,7 @@
 use burn::backend::DispatchTensor;
 use burn::module::Param;
 use burn::tensor::{Tensor, assert_shape, module};
-use firebox_backend::{Buffer, HostTensor};
+use firebox_backend::{Buffer, Host, HostTensor};
 
 use crate::cpu::{Cpu, Dense, Layout::RowMajor, Operand};
 use crate::kernels::linear::{Adapter, Linear, Parts};
@@ -80,6 +80,11 @@ impl Weights {
         let Some([down, up]) = self.factors.clone() else {
             return module::linear(x, weight, self.bias.clone());
         };
+        // So small a layer is bound by its launches, of which Burn's merged weight needs fewer.
+        let is_small = x.shape().num_elements() * weight.dims()[1] < 1 << 20;
+        if is_small && Host::of_device(x.device().as_dispatch().clone()).is_none() {
+            return module::linear(x, weight + down.matmul(up) * self.scale, self.bias.clone());
+        }
         let low = module::linear(x.clone(), down, None) * self.scale;
         module::linear(x, weight, self.bias.clone()) + module::linear(low, up, None)
     }
