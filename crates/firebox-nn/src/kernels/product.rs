@@ -72,7 +72,7 @@ impl<'a> Product<'a> {
             return self.write_vector(vectors, out, epilogue);
         }
         let columns = self.right.columns;
-        let is_streamable = self.right.is_row_major() && columns % vectors.lanes() == 0;
+        let is_streamable = self.right.is_row_major() && columns.is_multiple_of(vectors.lanes());
         if rows <= TILE_ROWS && depth * columns > CACHED && is_streamable && self.beside.is_none() {
             return self.write_few_rows(vectors, out, epilogue);
         }
