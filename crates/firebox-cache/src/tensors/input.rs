@@ -12,8 +12,9 @@ use super::row::stored_dtype;
 use super::transfer::{download, is_host, place, widen};
 use crate::{Error, Result};
 
-/// Below this size, copying a tensor costs less than making it again.
-const LEAST_LENT_BYTES: usize = 64 << 10;
+/// Below this size, copying a tensor costs less than making it again, even on ndarray, which copies
+/// element by element.
+const LEAST_LENT_BYTES: usize = 512;
 
 /// A batch that a cached module takes: one row for each key.
 ///
@@ -58,7 +59,7 @@ fn read_values<const D: usize, K: Autodiff + 'static>(
     if let (DType::QFloat(_), Some(floats)) = (dtype, (tensor as &dyn Any).downcast_ref()) {
         return show(&download(Tensor::<D>::dequantize(Clone::clone(floats)))?);
     }
-    let is_converted = matches!(dtype, DType::Bool(_) | DType::Flex32 | DType::I32);
+    let is_converted = matches!(dtype, DType::Bool(_) | DType::Flex32);
     let is_large = dims.iter().product::<usize>() * dtype.size() >= LEAST_LENT_BYTES;
     if is_converted || !is_large || !is_host(&tensor.device()) {
         return show(&widen(download(tensor.clone())?));
@@ -67,7 +68,10 @@ fn read_values<const D: usize, K: Autodiff + 'static>(
     let device = tensor.device();
     let stand_in = Tensor::empty([1; D], (&device, dtype));
     let data = download(std::mem::replace(tensor, stand_in))?;
-    show(&data)?;
+    match dtype {
+        DType::I32 => show(&widen(data.clone()))?,
+        _ => show(&data)?,
+    }
     *tensor = Tensor::from_data(data, (&device, dtype));
     Ok(())
 }
