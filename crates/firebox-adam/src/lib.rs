@@ -1,8 +1,6 @@
 #![doc = include_str!("../README.md")]
 
 mod builder;
-#[cfg(feature = "cubecl")]
-pub mod cube_queue;
 mod drop_in;
 mod encoding;
 mod error;

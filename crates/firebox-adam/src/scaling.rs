@@ -178,7 +178,7 @@ pub(crate) struct DeviceScaleState {
     /// The next update may write over the scale's buffer.
     pub is_pinned: bool,
     #[cfg(feature = "cubecl")]
-    pub graphs: crate::cube_queue::Graphs,
+    pub graphs: firebox_backend::cube::Graphs,
 }
 
 /// The scale state, wherever it is.

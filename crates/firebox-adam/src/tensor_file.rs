@@ -34,7 +34,7 @@ pub fn read(tensor: &DispatchTensor) -> Result<TensorData, Error> {
         _ => Tensor::<1>::from_dispatch(handle).try_into_data(),
     };
     let data = data.map_err(Error::device)?;
-    (data.bytes().read(Default::default())).map_err(Error::device)?;
+    firebox_backend::finish_download(&data).map_err(Error::device)?;
     Ok(data)
 }
 

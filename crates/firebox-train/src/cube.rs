@@ -5,7 +5,8 @@ use burn::backend::{
     TensorMetadata, tensor::FloatTensor,
 };
 use burn_ir::TensorId;
-use firebox_adam::{cube_queue::Queue, params::without_autodiff};
+use firebox_adam::params::without_autodiff;
+use firebox_backend::cube::Queue;
 
 pub(crate) type Primitive = FloatTensor<Cube>;
 

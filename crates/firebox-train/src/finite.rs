@@ -30,9 +30,8 @@ pub(crate) fn is_host(device: &Device) -> bool {
 }
 
 pub(crate) fn read(number: Tensor<1>) -> Result<f64, Error> {
-    number.try_into_scalar().map_err(|cause| Error::Device {
-        reason: cause.to_string(),
-    })
+    let data = firebox_adam::tensor_file::read(&number.into_dispatch())?;
+    Ok(data.iter::<f64>().sum())
 }
 
 /// Two operations that fusion joins with their neighbours, where Burn's `is_finite` has five.

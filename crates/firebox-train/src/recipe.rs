@@ -279,6 +279,7 @@ impl Recipe {
 
     /// The model as it was before a forward pass that is not trained on.
     pub(crate) fn reject<M: Module>(&mut self, model: M) -> M {
+        firebox_backend::seed_pass(None);
         self.statistics.settle(model, || Verdict::Known(false))
     }
 }

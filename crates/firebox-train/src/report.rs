@@ -45,7 +45,7 @@ pub enum Reason {
     Optimizer,
     /// The closure draws a random tensor that its output does not depend on, perhaps to branch on it.
     Random,
-    /// The closure uploads a tensor that the backward pass does not keep, so its values cannot be seen.
+    /// The closure uploads a tensor whose values cannot be seen, as in a program built with `panic = "abort"`.
     Uploads,
     /// The closure reads a tensor back.
     ReadsBack,

@@ -2,6 +2,7 @@
 
 use burn::tensor::{Device, Distribution, Tensor};
 use firebox_adam::{Error, tensor_file::read};
+use firebox_backend::seed_pass;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::finite::is_host;
@@ -45,6 +46,7 @@ impl Seeder {
         };
         if let Draws::ForwardPass = draws {
             self.seeded_pass = Some(batch);
+            seed_pass(Some(seed));
         }
         self.devices.iter().for_each(|device| device.seed(seed));
     }
@@ -60,6 +62,7 @@ impl Seeder {
     /// Seeds for what comes before the batch after `batch`, if that is free or if nothing seeds the
     /// forward passes.
     pub fn seed_after(&mut self, batch: u64, was_replayed: bool) {
+        seed_pass(None);
         let is_unseeded = !was_replayed && self.seeded_pass != Some(batch);
         if is_unseeded || self.devices.iter().all(is_host) {
             self.seed(Draws::BeforeBatch, batch + 1);

@@ -8,7 +8,7 @@ use burn::{
     prelude::*,
 };
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
-use firebox_adam::cube_queue::{Graphs, add_scaled};
+use firebox_backend::cube::{Graphs, add_scaled};
 
 use crate::support::*;
 

@@ -20,10 +20,7 @@ pub(crate) fn start_download<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> 
 }
 
 pub(crate) fn finish_download(data: TensorData) -> Result<TensorData> {
-    // A GPU's data is fetched on first touch, which is also where a failed kernel shows.
-    data.bytes()
-        .read(Default::default())
-        .map_err(|error| Error::Device(error.into()))?;
+    firebox_backend::finish_download(&data).map_err(|error| Error::Device(error.into()))?;
     let common = match data.dtype() {
         DType::Bool(_) => DType::Bool(BoolStore::U8),
         DType::Flex32 => DType::F32,

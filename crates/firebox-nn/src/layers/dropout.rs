@@ -1,6 +1,6 @@
 use burn::nn::Dropout;
 use burn::tensor::{DType, Device, Distribution, Tensor};
-use firebox_backend::Host;
+use firebox_backend::{Host, dropout_factors};
 
 use crate::cpu::Layout::RowMajor;
 use crate::fused::Fused;
@@ -30,6 +30,9 @@ impl<const D: usize> Fused<Tensor<D>> for Dropout {
         }
         if let Some(dropped) = on_cpu(self, &x, None) {
             return dropped;
+        }
+        if let Some(factors) = dropout_factors(&x, self.prob) {
+            return x * factors;
         }
         // Another dtype on a CPU gets the mask that f32 would.
         let is_on_cpu = Host::of_device(device.as_dispatch().clone()).is_some();

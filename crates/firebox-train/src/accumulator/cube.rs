@@ -14,10 +14,8 @@ use burn::{
 use burn_cubecl::{
     kernel::into_contiguous, ops::numeric::empty_device_contiguous_dtype, tensor::CubeTensor,
 };
-use firebox_adam::{
-    cube_queue::{Graphs, Launch, Queue, add_scaled, copies, lasting},
-    params::Key,
-};
+use firebox_adam::params::Key;
+use firebox_backend::cube::{Graphs, Launch, Queue, add_scaled, copies, lasting};
 
 use super::term::Term;
 use crate::cube::{Primitive, plain, primitive};

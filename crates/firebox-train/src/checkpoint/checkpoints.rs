@@ -118,7 +118,7 @@ impl Checkpoints {
         Ok(path)
     }
 
-    /// Hands a checkpoint to another thread, after waiting for the one before. Until it is written,
+    /// Hands a checkpoint to another thread, after waiting for the one before and for a GPU. Until it is written,
     /// the weights and the optimizer's state take twice their memory.
     ///
     /// # Errors

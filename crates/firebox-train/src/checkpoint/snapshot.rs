@@ -34,6 +34,7 @@ use crate::{
 #[must_use = "a snapshot is saved by `Checkpoints`"]
 pub struct Snapshot<'a> {
     contents: Contents,
+    devices: Vec<Device>,
     optimizer: StateSnapshot<'a>,
     /// The run's optimizer, unless this has let go of it.
     pub(super) source: Option<&'a AdamW>,
@@ -102,6 +103,7 @@ impl<'a> Snapshot<'a> {
                 schedule: None,
                 values: BTreeMap::new(),
             },
+            devices: model.devices(),
             optimizer: recipe.optimizer.snapshot(),
             source: Some(&recipe.optimizer),
             lineage: recipe.lineage,
@@ -136,8 +138,13 @@ impl<'a> Snapshot<'a> {
         self.refusal.take().map_or(Ok(self), Err)
     }
 
+    /// For another thread. A GPU's stream that reads another's buffer may wait for its allocation only,
+    /// and not for what was written in place since. So this waits for the steps that are queued.
     pub(super) fn into_owned(self) -> Snapshot<'static> {
+        // A failure shows again when the tensors are read.
+        self.devices.iter().for_each(|device| drop(device.sync()));
         Snapshot {
+            devices: Vec::new(),
             contents: self.contents,
             optimizer: self.optimizer.into_owned(),
             source: None,

@@ -7,7 +7,7 @@ use burn_cubecl::{CubeBackend, CubeDevice, tensor::CubeTensor};
 use burn_cubecl_fusion::CubeFusionHandle;
 use burn_fusion::get_client;
 use burn_ir::{TensorHandle, TensorIr};
-use firebox_adam::cube_queue::Queue;
+use firebox_backend::cube::Queue;
 
 use super::interpreter::{Bare, Handles, Interpreter, Visitor, visit};
 use crate::cube::Primitive;

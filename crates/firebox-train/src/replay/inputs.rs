@@ -6,10 +6,8 @@ use burn::{
     tensor::{DType, Device, Shape},
 };
 use burn_cubecl::tensor::CubeTensor;
-use firebox_adam::{
-    cube_queue::{Launch, Queue, copies, lasting},
-    params::{Key, Parameter, Parameters, Role, leaf_like, requires_grad},
-};
+use firebox_adam::params::{Key, Parameter, Parameters, Role, leaf_like, requires_grad};
+use firebox_backend::cube::{Launch, Queue, copies, lasting};
 
 use crate::{
     cube::{Primitive, plain, primitive},

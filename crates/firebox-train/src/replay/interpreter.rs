@@ -33,12 +33,13 @@ use burn_fusion::{
     stream::{Context, FallbackOp, OrderedExecution},
 };
 use burn_ir::{
-    BaseOperationIr, FloatOperationIr, HandleContainer, HandleKind, OperationIr, TensorIr,
-    TensorStatus,
+    BaseOperationIr, FloatOperationIr, HandleContainer, HandleKind, OperationIr, TensorId,
+    TensorIr, TensorStatus,
 };
 use burn_router::TensorInterpreter;
+use firebox_backend::cube::Key;
 
-use super::program::as_draw;
+use super::program::{as_draw, as_mask};
 
 pub(super) type Handles = HandleContainer<CubeFusionHandle>;
 pub(super) type Visitor = Box<dyn FnOnce(&mut Handles) + Send>;
@@ -46,6 +47,14 @@ type Fusers = Vec<Box<dyn OperationFuser<CubeOptimization>>>;
 
 /// The name of [`visit`]'s operation.
 pub(super) const VISIT: &str = "firebox_train_visit";
+
+/// The name among a recording's handles of the buffer with the pass's seed. Fusion counts its own from 0.
+pub(super) fn seed_buffer() -> TensorIr {
+    TensorIr {
+        status: TensorStatus::ReadOnly,
+        ..TensorIr::uninit(TensorId::new(u64::MAX), [2].into(), DType::U32)
+    }
+}
 
 /// The backend inside Burn's fusion.
 pub(super) trait Bare:
@@ -180,6 +189,11 @@ where
 
 /// Burn's interpreter, and what that lacks.
 fn unfused<B: Bare>(operation: &OperationIr, device: &CubeDevice, handles: &mut Handles) {
+    if let Some((mask, out)) = as_mask(operation).zip(operation.outputs().next()) {
+        let seed = handles.get_float_tensor::<B>(&seed_buffer());
+        return handles
+            .register_float_tensor::<B>(&out.id, mask.launch(Key::Buffer(&seed), device));
+    }
     match operation {
         // A replay draws these before it starts. They stay in the list because they part kernels.
         _ if as_draw(operation).is_some() => {}

@@ -12,6 +12,7 @@ use burn_ir::{
     FloatOperationIr, IrVisitorMut, NumericOperationIr, OperationIr, RandomOpIr, TensorId,
     TensorIr, TensorStatus,
 };
+use firebox_backend::cube::Mask;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::report::Reason;
@@ -19,7 +20,7 @@ use crate::report::Reason;
 pub(super) type Fingerprint = u64;
 
 /// A tensor that the closure has made from uploads alone.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Constant {
     pub id: TensorId,
     pub tensor: CubeTensor,
@@ -28,6 +29,7 @@ pub(super) struct Constant {
 }
 
 /// A traced pass.
+#[derive(Clone)]
 pub(super) struct Listing {
     pub operations: Vec<OperationIr>,
     /// What each replay is given anew, which goes by its position.
@@ -112,6 +114,14 @@ pub(super) fn uploaded(operations: &[OperationIr]) -> Vec<TensorIr> {
     alive.cloned().collect()
 }
 
+/// The uploads themselves, in their order.
+pub(super) fn uploads(operations: &[OperationIr]) -> impl Iterator<Item = &TensorIr> {
+    let uploads = operations
+        .iter()
+        .filter(|it| matches!(it, OperationIr::Init(_)));
+    uploads.flat_map(OperationIr::outputs)
+}
+
 /// What the operations make, and neither consume nor drop.
 fn alive(operations: &[OperationIr]) -> impl Iterator<Item = &TensorIr> {
     let inputs = operations.iter().flat_map(OperationIr::inputs);
@@ -129,10 +139,19 @@ pub(super) fn as_draw(operation: &OperationIr) -> Option<&RandomOpIr> {
     }
 }
 
+/// Our dropout's, which is drawn inside the recording.
+pub(super) fn as_mask(operation: &OperationIr) -> Option<Mask> {
+    match operation {
+        OperationIr::Custom(custom) => Mask::of(custom),
+        _ => None,
+    }
+}
+
 /// Whether the operation's description is not enough to launch it.
 fn is_opaque(operation: &OperationIr) -> bool {
     match operation {
-        OperationIr::Custom(_) | OperationIr::Distributed(_) => true,
+        OperationIr::Custom(_) => as_mask(operation).is_none(),
+        OperationIr::Distributed(_) => true,
         OperationIr::Drop(_) | OperationIr::Float(_, FloatOperationIr::Dequantize(_)) => false,
         _ => (operation.nodes().iter()).any(|tensor| matches!(tensor.dtype, DType::QFloat(_))),
     }
@@ -175,6 +194,7 @@ fn draws(operations: &[OperationIr], results: &[TensorIr]) -> Result<Vec<RandomO
             (Some(draw), true) => draws.push(draw.clone()),
             (Some(_), false) => return Err(Reason::Random),
             (None, true) => needed.extend(operation.inputs().map(|input| input.id)),
+            (None, false) if as_mask(operation).is_some() => return Err(Reason::Random),
             (None, false) => {}
         }
     }

@@ -9,7 +9,7 @@ use burn::{
         ops::FloatTensorOps,
     },
     cubecl::client::Graph,
-    tensor::{DType, Distribution, Shape, Tensor},
+    tensor::{Bytes, DType, Distribution, Shape, Tensor},
 };
 use burn_cubecl::{
     CubeBackend,
@@ -19,19 +19,17 @@ use burn_cubecl::{
 };
 use burn_ir::{RandomOpIr, TensorIr};
 use cubek::random::{random_bernoulli, random_normal, random_uniform};
-use firebox_adam::{
-    cube_queue::{
-        Graphs, Launch, Queue, address, capture, copies, copy, exclusively, inherit_failure,
-        lasting,
-    },
-    params::Key,
+use firebox_adam::params::Key;
+use firebox_backend::cube::{
+    Graphs, Launch, Queue, address, capture, copies, copy, exclusively, inherit_failure, lasting,
+    recording,
 };
 
 use super::{
     fusion::{Fusion, handle},
     inputs::State,
-    interpreter::Handles,
-    program::Program,
+    interpreter::{Handles, seed_buffer},
+    program::{Program, as_mask},
     trace::Traced,
 };
 use crate::{
@@ -82,27 +80,34 @@ impl<O: Output> Recording<O> {
                 inputs.register_handle(tensor.id, handle(handles, tensor)?);
             }
             let client = own.device.client();
-            lasting(&client, || {
-                let empty = |like: &TensorIr| {
-                    let (client, device) = (client.clone(), own.device.clone());
-                    empty_device_contiguous_dtype(client, device, like.shape.clone(), like.dtype)
-                };
-                let statistics = known.unwrap_or_else(|| StatisticBuffers {
-                    buffers: program.given[weights.len()..batch]
-                        .iter()
-                        .map(empty)
-                        .collect(),
-                    commits: Graphs::default(),
-                });
-                let batch: Vec<_> = program.given[batch..].iter().map(empty).collect();
-                record(
-                    &own,
-                    &mut program,
-                    inputs,
-                    [&weights, &batch],
-                    statistics,
-                    shared,
-                )
+            recording(|| {
+                lasting(&client, || {
+                    let empty = |like: &TensorIr| {
+                        let (client, device) = (client.clone(), own.device.clone());
+                        empty_device_contiguous_dtype(
+                            client,
+                            device,
+                            like.shape.clone(),
+                            like.dtype,
+                        )
+                    };
+                    let statistics = known.unwrap_or_else(|| StatisticBuffers {
+                        buffers: program.given[weights.len()..batch]
+                            .iter()
+                            .map(empty)
+                            .collect(),
+                        commits: Graphs::default(),
+                    });
+                    let batch: Vec<_> = program.given[batch..].iter().map(empty).collect();
+                    record(
+                        &own,
+                        &mut program,
+                        inputs,
+                        [&weights, &batch],
+                        statistics,
+                        shared,
+                    )
+                })
             })
         })?;
         *statistics = Some(replay.statistics.clone());
@@ -233,6 +238,11 @@ fn record(
             (*distribution, buffer)
         });
     let draws: Vec<_> = draws.collect();
+    let TensorIr {
+        id, shape, dtype, ..
+    } = seed_buffer();
+    let seed = (program.operations.iter().find_map(as_mask))
+        .map(|_| empty_device_dtype(client.clone(), device.clone(), shape, dtype));
     let constants = std::mem::take(&mut program.constants).into_iter();
     let (constant_ids, constants): (Vec<_>, _) = constants.map(|it| (it.id, it.tensor)).unzip();
 
@@ -247,6 +257,7 @@ fn record(
     let drawn = (program.draws.iter().zip(&draws)).map(|(draw, (_, it))| (draw.out.id, it.clone()));
     for (id, tensor) in given
         .chain(drawn)
+        .chain(seed.clone().map(|seed| (id, seed)))
         .chain(constant_ids.into_iter().zip(copies(constants)))
     {
         inputs.register_handle(id, (fusion.handle)(tensor));
@@ -272,6 +283,7 @@ fn record(
         statistics,
         batch: batch.to_vec(),
         draws,
+        seed,
         _inputs: inputs,
         outputs: results.split_off(shared),
         shared: results,
@@ -285,6 +297,8 @@ struct Buffers {
     statistics: StatisticBuffers,
     batch: Vec<CubeTensor>,
     draws: Vec<(Distribution, CubeTensor)>,
+    /// Where our dropout finds the pass's seed, if the pass has any.
+    seed: Option<CubeTensor>,
     _inputs: Handles,
     /// The gradients and the updated statistics, which are handed out without a copy.
     shared: Vec<CubeTensor>,
@@ -343,6 +357,10 @@ impl Launch for Replay {
             CubeBackend::seed(&device, seed);
         }
         draws.iter().for_each(draw);
+        if let Some((buffer, seed)) = self.buffers.seed.as_ref().zip(self.seed) {
+            let words = vec![seed as u32, (seed >> 32) as u32];
+            client.write(&buffer.handle, Bytes::from_elems(words));
+        }
 
         exclusively(&client, || {
             let read = || batch.iter().chain(&inputs);

@@ -225,9 +225,8 @@ impl<O: Output> Replayer<O> {
             }
         }
         work.seed();
-        let mut traced =
-            tracer(&fusion, &work).trace(work.model, work.inputs.clone(), batch.tensors.clone())?;
-        let program = std::mem::replace(&mut traced.program, Err(Reason::WarmUp));
+        let (traced, program) =
+            tracer(&fusion, &work).trace(work.model, &work.inputs, &batch.tensors)?;
         let (gap, form) = (self.audit_gap(), batch.form.clone());
         let stage = self.forms.entry(form.clone()).or_insert(Stage::Seen);
         let verdict = match (program, &mut *stage) {
@@ -292,12 +291,7 @@ impl<O: Output> Replayer<O> {
         work: &mut Work<'_, M, B, O>,
     ) -> Result<(), Reason> {
         let fingerprint = program.fingerprint;
-        if tracer(fusion, work).reads_back(
-            work.model,
-            work.inputs.clone(),
-            tensors.clone(),
-            fingerprint,
-        ) {
+        if tracer(fusion, work).reads_back(work.model, &work.inputs, &tensors, fingerprint) {
             return Err(Reason::ReadsBack);
         }
         if !std::mem::replace(&mut self.owns_weights, true) {
@@ -394,11 +388,15 @@ impl<O> Drop for Replayer<O> {
     }
 }
 
-fn tracer<'a, M, B, O>(fusion: &'a Fusion, work: &'a Work<'_, M, B, O>) -> Tracer<'a, M, B, O> {
+fn tracer<'a, M, B, O: Output>(
+    fusion: &'a Fusion,
+    work: &'a Work<'_, M, B, O>,
+) -> Tracer<'a, M, B, O> {
     Tracer {
         fusion,
         closure: work.closure,
         statistics: &work.recipe.statistics,
+        seed: work.seed_of_pass(),
     }
 }
 

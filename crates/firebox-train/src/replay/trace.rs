@@ -1,8 +1,8 @@
-//! Runs a pass eagerly, and lists its operations as Burn's fusion registers them.
+//! Runs a pass eagerly, and finds out what a replay of it needs.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use burn::{
@@ -10,23 +10,17 @@ use burn::{
     module::Module,
 };
 use burn_cubecl::kernel::into_contiguous;
-use burn_fusion::{
-    ExecutionError,
-    custom::StreamId,
-    observer::{BlockOperations, FusionObservation, FusionObserver},
-};
-use burn_ir::{OperationIr, TensorError};
-use firebox_adam::{
-    cube_queue::Queue,
-    params::{Key, OpenModel, leaf_like},
-};
+use burn_fusion::ExecutionError;
+use burn_ir::{TensorError, TensorIr};
+use firebox_adam::params::{Key, OpenModel, leaf_like};
+use firebox_backend::{cube::Queue, seed_pass};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     fusion::{Fusion, describe},
     inputs::{State, alias, renewed},
-    interpreter::VISIT,
-    program::{Constant, Fingerprint, Listing, Program, uploaded},
+    program::{Constant, Fingerprint, Listing, Program, uploads},
+    watcher::Watcher,
 };
 use crate::{
     cube::{Primitive, plain, primitive},
@@ -48,27 +42,81 @@ pub(super) struct Traced<O> {
     pub updated: Vec<usize>,
     /// The gradients, the updated statistics, and the output's tensors.
     pub results: Vec<Primitive>,
-    /// It is given the state's tensors, and then the batch's.
-    pub program: Result<Program, Reason>,
 }
 
 pub(super) struct Tracer<'a, M, B, O> {
     pub fusion: &'a Fusion,
     pub closure: &'a Closure<M, B, O>,
     pub statistics: &'a Statistics,
+    pub seed: Option<u64>,
 }
 
 impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
     /// Runs the pass with `batch` for the tensors of `inputs`. The model has a trainable weight.
+    /// The program is given the state's tensors, and then the batch's.
     pub fn trace(
+        &self,
+        model: &M,
+        inputs: &Inputs<B>,
+        batch: &[Primitive],
+    ) -> Result<(Traced<O>, Result<Program, Reason>), Error> {
+        // The closure owns these, as it does its batch in the eager loop. Fusion plans by which use of
+        // a tensor is the last, and finds fewer kernels to join if the batch outlives the pass.
+        let owned = alias(batch.to_vec());
+        let (traced, listing) = self.list(model, inputs.clone(), owned, &Watcher::new())?;
+        let program = listing.and_then(|listing| self.program(listing, model, inputs, batch));
+        Ok((traced, program))
+    }
+
+    /// A trace does not show reads, but a dry run that has any ends otherwise than the pass did.
+    pub fn reads_back(
+        &self,
+        model: &M,
+        inputs: &Inputs<B>,
+        batch: &[Primitive],
+        of: Fingerprint,
+    ) -> bool {
+        let listing = self.dry_run(model, inputs, batch, false);
+        let program = listing.and_then(|it| self.program(it, model, inputs, batch).ok());
+        program.is_none_or(|program| program.fingerprint != of)
+    }
+
+    /// An upload that the backward pass does not need is gone before it can be read, so a dry run
+    /// has to make it again.
+    fn program(
+        &self,
+        mut listing: Listing,
+        model: &M,
+        inputs: &Inputs<B>,
+        batch: &[Primitive],
+    ) -> Result<Program, Reason> {
+        match Program::new(listing.clone()) {
+            Err(Reason::Uploads) if cfg!(panic = "unwind") => {}
+            other => return other,
+        }
+        let again = self.dry_run(model, inputs, batch, true);
+        let constants = again.ok_or(Reason::ReadsBack)?.constants;
+        let uploads: Vec<_> = uploads(&listing.operations).collect();
+        let shapes = constants.iter().map(|constant| constant.tensor.shape());
+        if !shapes.eq(uploads.iter().map(|upload| upload.shape.clone())) {
+            return Err(Reason::Changed);
+        }
+        let renamed = |(constant, upload): (Constant, &TensorIr)| Constant {
+            id: upload.id,
+            ..constant
+        };
+        listing.constants = constants.into_iter().zip(uploads).map(renamed).collect();
+        Program::new(listing)
+    }
+
+    fn list(
         &self,
         model: &M,
         inputs: Inputs<B>,
         batch: Vec<Primitive>,
-    ) -> Result<Traced<O>, Error> {
-        // The closure owns these, as it does its batch in the eager loop. Fusion plans by which use of
-        // a tensor is the last, and finds fewer kernels to join if the batch outlives the pass.
-        let batch = alias(batch);
+        watcher: &Arc<Watcher>,
+    ) -> Result<(Traced<O>, Result<Listing, Reason>), Error> {
+        seed_pass(self.seed);
         let state = State::of(model, self.statistics);
         let given = state.clone().into_tensors().map(|tensor| describe(&tensor));
         let given = given.chain(batch.iter().map(describe)).collect();
@@ -78,10 +126,11 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
         });
 
         Cube::drain(&state.weights[0]);
-        let watcher = Arc::new(Watcher(StreamId::current(), Mutex::default()));
-        let observation = FusionObservation::new(watcher.clone());
+        let observation = watcher.observe(self.fusion);
         let (output, loss) = pass::forward(self.closure, model, inputs)?;
-        let constants = self.constants(&watcher);
+        // What the forward pass has uploaded can be seen while the backward pass still needs it.
+        self.fusion.catch_up();
+        let constants = self.constants(watcher.readable_uploads());
         let mut open = OpenModel::new(model.clone(), loss.backward())?;
         let grads = open.parameters().take_gradients();
         drop((open, loss));
@@ -116,11 +165,11 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
 
         let all_here = results.iter().all(Option::is_some);
         let results: Vec<_> = results.into_iter().flatten().collect();
-        let program = match constants {
+        let listing = match constants {
             _ if !all_here => Err(Reason::Device),
             Err(_) => Err(Reason::Uploads),
-            Ok(constants) => Program::new(Listing {
-                operations: std::mem::take(&mut watcher.operations()),
+            Ok(constants) => Ok(Listing {
+                operations: watcher.take_operations(),
                 results: results.iter().map(describe).collect(),
                 given,
                 constants,
@@ -128,28 +177,31 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
                 notes,
             }),
         };
-        Ok(Traced {
+        let traced = Traced {
             output,
             grads,
             state,
             updated,
             results,
-            program,
-        })
+        };
+        Ok((traced, listing))
     }
 
-    /// A trace does not show reads. So this runs the pass on a batch and a model whose tensors have
-    /// failed: fusion launches nothing that depends on them, and a read of that is an error.
-    pub fn reads_back(
+    /// Runs the pass on a batch and a model whose tensors have failed: fusion launches nothing that
+    /// depends on them, and a read of that is an error. Its results mean nothing, so it can [keep its
+    /// uploads](Watcher::keeping_uploads) at their cost.
+    fn dry_run(
         &self,
         model: &M,
-        inputs: Inputs<B>,
-        batch: Vec<Primitive>,
-        of: Fingerprint,
-    ) -> bool {
-        let fail = |tensors| {
+        inputs: &Inputs<B>,
+        batch: &[Primitive],
+        keeps_uploads: bool,
+    ) -> Option<Listing> {
+        let mut failed = Vec::new();
+        let mut fail = |tensors| {
             let tensors = alias(tensors);
             let ids: Vec<_> = tensors.iter().filter_map(Cube::id).collect();
+            failed.extend(&ids);
             let _ = self.fusion.with_handles(move |handles| {
                 let cause = ExecutionError::with_context(
                     "a closure that is replayed must not read a tensor",
@@ -166,18 +218,28 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
             sound = tensors.clone();
             fail(tensors)
         });
-        let batch = fail(batch);
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.trace(&model, inputs, batch)));
+        // An alias of a failed tensor has another name, so the pass must get these very ones.
+        let batch = fail(batch.to_vec());
+        let watcher = match keeps_uploads {
+            true => Watcher::keeping_uploads(failed),
+            false => Watcher::new(),
+        };
+        let run = || self.list(&model, inputs.clone(), batch, &watcher);
+        let outcome = catch_unwind(AssertUnwindSafe(run));
         // The caller's model shares its statistics with this one. An update must be published to be undone.
         drop(model.valid());
         drop(renewed(&model, self.statistics, |_| sound));
-        !matches!(outcome, Ok(Ok(Traced { program: Ok(program), .. })) if program.fingerprint == of)
+        let mut listing = outcome.ok().and_then(|outcome| outcome.ok()?.1.ok());
+        if keeps_uploads {
+            let kept = listing.iter().flat_map(|it| uploads(&it.operations));
+            let constants = self.constants(kept.cloned().collect());
+            watcher.free_what_was_kept(self.fusion);
+            listing.as_mut()?.constants = constants.ok()?;
+        }
+        listing
     }
 
-    /// What the forward pass has uploaded can be seen only while the backward pass still needs it.
-    fn constants(&self, watcher: &Watcher) -> Result<Vec<Constant>, String> {
-        self.fusion.catch_up();
-        let uploaded = uploaded(&watcher.operations());
+    fn constants(&self, uploaded: Vec<TensorIr>) -> Result<Vec<Constant>, String> {
         if uploaded.is_empty() {
             return Ok(Vec::new());
         }
@@ -199,27 +261,4 @@ impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
             uploaded.iter().map(constant).collect()
         })
     }
-}
-
-/// Lists the operations of one stream.
-struct Watcher(StreamId, Mutex<Vec<OperationIr>>);
-
-impl Watcher {
-    fn operations(&self) -> MutexGuard<'_, Vec<OperationIr>> {
-        self.1.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl FusionObserver for Watcher {
-    fn registered(&self, operation: &OperationIr) {
-        let is_ours = matches!(operation, OperationIr::Custom(custom) if custom.id == VISIT);
-        // Fusion's thread runs each call on its caller's stream.
-        if StreamId::current() == self.0 && !is_ours {
-            self.operations().push(operation.clone());
-        }
-    }
-
-    fn block_starts(&self, _: BlockOperations<'_>) {}
-
-    fn block_ran(&self) {}
 }

@@ -65,39 +65,69 @@ fn tied_and_unused_weights_are_replayed() {
 }
 
 #[test]
-fn an_upload_that_cannot_be_seen_runs_eagerly_and_a_tensor_made_outside_is_replayed() {
+fn a_tensor_that_was_made_outside_is_replayed() {
     let Some(device) = wgpu() else { return };
-    let uploading = |model: &Linear, (x, y): Batch| {
-        let offset = patterned(9, [1, 4], &x.device());
-        loss(model, (x + offset, y))
-    };
-    assert_never_replayed(&report_of(uploading, &device), Reason::Uploads);
     let offset = patterned(9, [1, 4], &device);
-    assert_replayed(
-        &report_of(
-            move |model, (x, y)| loss(model, (x + offset.clone(), y)),
-            &device,
-        ),
-        4,
-    );
+    let closure = move |model: &Linear, (x, y): Batch| loss(model, (x + offset.clone(), y));
+    assert_replayed(&report_of(closure, &device), 4);
 }
 
 #[test]
-fn a_constant_factor_is_replayed_unless_its_bytes_change() {
+fn an_uploaded_constant_is_replayed_unless_its_bytes_change() {
     let Some(device) = wgpu() else { return };
-    let salt = Arc::new(Mutex::new(0));
-    let read = salt.clone();
-    let closure = move |model: &Linear, (x, y): Batch| {
-        let factors = patterned(*read.lock().unwrap(), [3], &x.device());
-        cross_entropy(model.forward(x) * factors.unsqueeze(), y)
+    // The backward pass keeps a factor, but no term of a sum.
+    let uses: [fn(&Linear, Tensor<2>, usize) -> Tensor<2>; 4] = [
+        |model, x, salt| model.forward(x.clone()) * patterned(salt, [1, 3], &x.device()),
+        |model, x, salt| model.forward(x.clone() + patterned(salt, [1, 4], &x.device())),
+        |model, x, salt| {
+            let term = patterned(salt, [3, 1], &x.device()).transpose().exp();
+            model.forward(x) + term.clone() + term.square()
+        },
+        |model, x, salt| {
+            let [factor, term] = [1, salt].map(|salt| patterned(salt, [1, 4], &x.device()));
+            model.forward((x + term.clone()).tanh() * factor - term)
+        },
+    ];
+    for logits in uses {
+        let salt = Arc::new(Mutex::new(0));
+        let read = salt.clone();
+        let closure = move |model: &Linear, (x, y): Batch| {
+            let salt = *read.lock().unwrap();
+            cross_entropy(logits(model, x, salt), y)
+        };
+        assert_replayed(&report_of(closure.clone(), &device), 4);
+        let batches = || {
+            let batches = steady(7, &device).enumerate();
+            batches.map(|(index, batch)| (*salt.lock().unwrap() = index, batch).1)
+        };
+        let report = agrees(|| linear(&device), AdamW::builder(), closure, batches);
+        assert_never_replayed(&report, Reason::Changed);
+    }
+}
+
+#[test]
+fn audits_of_an_uploaded_term_leave_the_statistics_right_and_hold_no_memory() {
+    let Some(device) = wgpu() else { return };
+    if !alone("audits_of_an_uploaded_term") {
+        return;
+    }
+    let closure = |model: &Normed, (x, y): Batch| {
+        model.loss((x.clone().square() + patterned(9, [1, 4], &x.device()), y))
     };
-    assert_replayed(&report_of(closure.clone(), &device), 4);
-    let batches = || {
-        let batches = steady(7, &device).enumerate();
-        batches.map(|(index, batch)| (*salt.lock().unwrap() = index, batch).1)
-    };
-    let report = agrees(|| linear(&device), AdamW::builder(), closure, batches);
-    assert_never_replayed(&report, Reason::Changed);
+    let (model, recipe) = (|| Normed::new(&device), || adamw().into());
+    let report = replays_like_eager(model, recipe, closure, || steady(16, &device));
+    assert!((9..13).contains(&report.replayed), "{report:?}");
+
+    let mut step = Step::new(model(), recipe(), closure)
+        .replay()
+        .audit_after(1);
+    let [before, after] = [12, 12].map(|steps| {
+        steady(steps, &device).for_each(|(rate, batch)| drop(step.run(rate, batch).unwrap()));
+        device.sync().unwrap();
+        let usage = device.clone().without_autodiff().memory_pool_usage();
+        usage.unwrap().number_allocs
+    });
+    assert!(after <= before + 2, "{before} buffers grew to {after}");
 }
 
 #[test]
@@ -240,12 +270,9 @@ fn audits_find_a_term_on_every_fifth_step() {
 #[test]
 fn a_kind_of_batch_that_cannot_be_recorded_leaves_the_others_replayed() {
     let Some(device) = wgpu() else { return };
-    let closure = |model: &Linear, (x, y, uploads): (Tensor<2>, Tensor<1, Int>, bool)| {
-        let offset = uploads.then(|| patterned(9, [1, 4], &x.device()));
-        loss(
-            model,
-            (offset.into_iter().fold(x, |x, offset| x + offset), y),
-        )
+    let closure = |model: &Linear, (x, y, draws): (Tensor<2>, Tensor<1, Int>, bool)| {
+        drop(draws.then(|| x.random_like(Distribution::Default)));
+        loss(model, (x, y))
     };
     let batches = || {
         let flagged = |(index, (rate, (x, y)))| (rate, (x, y, (5..8).contains(&index)));

@@ -7,10 +7,11 @@ use std::sync::{
 
 use burn::{
     cubecl::logging::{LaunchObservation, LaunchObserver},
-    nn::Linear,
+    nn::{DropoutConfig, Linear},
     prelude::*,
 };
 use firebox_adam::AdamW;
+use firebox_nn::Fused;
 use firebox_train::{Average, DynamicLossScale, Recipe, Step};
 
 use crate::support::*;
@@ -30,7 +31,7 @@ struct Many {
 }
 
 #[test]
-fn a_replayed_step_launches_three_kernels_whatever_the_number_of_tensors() {
+fn a_replayed_step_launches_three_kernels_whatever_the_number_of_tensors_and_masks() {
     let Some(device) = wgpu() else { return };
     if !alone("a_replayed_step_launches") {
         return;
@@ -45,7 +46,13 @@ fn a_replayed_step_launches_three_kernels_whatever_the_number_of_tensors() {
             layers: (0..layers).map(|_| Normed::new(&device)).collect(),
         };
         let closure = |model: &Many, batch: Batch| {
-            let losses = model.layers.iter().map(|layer| layer.loss(batch.clone()));
+            let dropped = || {
+                (
+                    DropoutConfig::new(0.25).init().fused(batch.0.clone()),
+                    batch.1.clone(),
+                )
+            };
+            let losses = model.layers.iter().map(|layer| layer.loss(dropped()));
             losses.reduce(Tensor::add).unwrap()
         };
         let recipe = Recipe::new(adam.build().unwrap()).accumulate(group);

@@ -20,7 +20,7 @@ use burn::{
 };
 use firebox_adam::AdamW;
 use firebox_nn::{Projection, prelude::*};
-use firebox_train::Recipe;
+use firebox_train::{Recipe, Step};
 
 use crate::support::{cross_entropy, *};
 
@@ -69,6 +69,43 @@ fn each_replay_draws_what_the_eager_step_would() {
     let batches = || (0..12).map(|_| (0.01, batch(0, &device)));
     let report = replays_like_eager(|| linear(&device), recipe, closure, batches);
     assert!(report.replayed >= 7, "{report:?}");
+}
+
+#[test]
+fn our_dropout_draws_independent_masks_at_its_rate_which_a_replay_repeats() {
+    let Some(device) = wgpu() else { return };
+    if !alone("our_dropout_draws_independent") {
+        return;
+    }
+    const LEN: usize = 40_000;
+    let closure = |model: &Linear, batch: Batch| {
+        let ones = Tensor::<2>::ones([200, 200], &batch.0.device());
+        let masks = [(); 2].map(|()| DropoutConfig::new(0.25).init().fused(ones.clone()));
+        (loss(model, batch), masks)
+    };
+    let [eager, replayed] = [0, 1].map(|recordings| {
+        let step = Step::new(linear(&device), recipe().seed(3), closure).replay();
+        let mut step = step.max_recordings(recordings);
+        let masks = steady(5, &device).flat_map(|(rate, batch)| step.run(rate, batch).unwrap().1);
+        let masks: Vec<_> = masks.map(values).collect();
+        assert_eq!(step.report().replayed, 2 * recordings as u64);
+        masks
+    });
+    assert!(eager == replayed);
+    let share = |chance: f64, holds: &dyn Fn(usize) -> bool| {
+        let share = (0..LEN).filter(|&at| holds(at)).count() as f64 / LEN as f64;
+        assert!((share - chance).abs() < 0.01, "{share}, not {chance}");
+    };
+    for (index, mask) in eager.iter().enumerate() {
+        share(0.25, &|at| mask[at] == 0.0);
+        share(0.75, &|at| mask[at] == f64::from(4f32 / 3.0));
+        for shift in [1, 200] {
+            share(0.0625, &|at| mask[at] + mask[(at + shift) % LEN] == 0.0);
+        }
+        for other in &eager[..index] {
+            share(0.0625, &|at| mask[at] + other[at] == 0.0);
+        }
+    }
 }
 
 #[derive(Module, Debug)]

@@ -18,10 +18,10 @@ use burn::{
     cubecl::client::Client,
     tensor::{DType, Device, Tensor},
 };
+use firebox_backend::cube::Queue;
 
 use super::job::{Job, Pass, Scaling};
 use crate::{
-    cube_queue::Queue,
     encoding::{Planes, Variant},
     kernel::Kernel,
     params::FILLED,

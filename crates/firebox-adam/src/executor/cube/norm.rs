@@ -7,6 +7,7 @@ use burn::{
     tensor::{DType, Shape},
 };
 use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
+use firebox_backend::cube::{Graphs, Launch};
 
 use super::{
     batch::{Batch, batches, most_squared},
@@ -15,7 +16,6 @@ use super::{
     kernels::norm::{self as kernels, DynamicLaunch},
 };
 use crate::{
-    cube_queue::{Graphs, Launch},
     precision::Precision,
     scaling::{CLIP_EPSILON, Policy},
 };

@@ -7,6 +7,7 @@ use burn::{
     tensor::{Bytes, DType, Shape},
 };
 use burn_cubecl::{kernel::into_contiguous, tensor::CubeTensor};
+use firebox_backend::cube::Launch;
 
 use super::{
     batch::{Batch, LARGE},
@@ -16,7 +17,6 @@ use super::{
     norm::Decision,
 };
 use crate::{
-    cube_queue::Launch,
     encoding::{Moments, Planes},
     precision::Precision,
     rule::{Average, Coefficients},

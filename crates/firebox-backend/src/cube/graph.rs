@@ -18,6 +18,7 @@ use burn_cubecl::tensor::CubeTensor;
 use burn_fusion::custom::StreamId;
 
 use super::copy::{copies, restore};
+use crate::download::WAITS;
 
 /// Far more than there are shapes of batch, and each is small.
 const MOST_GRAPHS: usize = 64;
@@ -34,6 +35,13 @@ pub fn address(tensor: &CubeTensor) -> usize {
 /// If `work` does.
 pub fn exclusively<T: Send + 'static>(client: &Client, work: impl FnOnce() -> T + Send) -> T {
     (client.exclusive(work)).expect("the device's thread finishes its task")
+}
+
+/// Runs `work`, in which there is a [`capture`], while no thread is in [`finish_download`](crate::finish_download).
+/// It must not be called on the device's thread, for which such a download waits.
+pub fn recording<T>(work: impl FnOnce() -> T) -> T {
+    let _no_waits = WAITS.write();
+    work()
 }
 
 /// Gives each buffer that `work` allocates memory of its own. A graph keeps all other allocations
@@ -148,18 +156,22 @@ impl Graphs {
             known.launches.insert(key, Stage::Seen);
             return launches();
         };
-        exclusively(client, || {
-            // A launch passes the failure of what it reads on to what it writes, and a graph does not.
-            let handles = written.iter().chain(read).map(|tensor| &tensor.handle);
-            match (client.check(handles), &*stage) {
-                (Ok(()), Stage::Seen) => *stage = record(written, &launches),
-                // SAFETY: the graph's buffers are the caller's, as their addresses show, or are
-                // guarded by it. The caller is on the stream that recorded it. A replay that fails
-                // leaves its error in the written buffers.
-                (Ok(()), Stage::Recorded(graph)) => drop(unsafe { graph.replay() }),
-                _ => launches(),
-            }
-        });
+        let is_due = matches!(stage, Stage::Seen);
+        let mut run = || {
+            exclusively(client, || {
+                // A launch passes the failure of what it reads on to what it writes, and a graph does not.
+                let handles = written.iter().chain(read).map(|tensor| &tensor.handle);
+                match (client.check(handles), &*stage) {
+                    (Ok(()), Stage::Seen) => *stage = record(written, &launches),
+                    // SAFETY: the graph's buffers are the caller's, as their addresses show, or are
+                    // guarded by it. The caller is on the stream that recorded it. A replay that fails
+                    // leaves its error in the written buffers.
+                    (Ok(()), Stage::Recorded(graph)) => drop(unsafe { graph.replay() }),
+                    _ => launches(),
+                }
+            })
+        };
+        if is_due { recording(run) } else { run() }
     }
 
     /// Frees the graphs, and with them the memory that they hold.
