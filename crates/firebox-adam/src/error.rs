@@ -73,9 +73,9 @@ pub enum Error {
         "no parameter has a gradient: all are frozen, or the loss was computed from another model or an older clone"
     )]
     NoGradients,
-    /// Gradients could not be combined with those of other processes.
-    #[error("cannot combine the gradients: {0}")]
-    Reduce(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The ranks of a run could not take the step together.
+    #[error(transparent)]
+    Ranks(Box<dyn std::error::Error + Send + Sync>),
     /// A loss is infinite or NaN.
     #[error(
         "the loss is {loss}, so its batch was left out; look for bad data or too high a rate, or set `skip_non_finite` to pass over such batches"

@@ -16,6 +16,10 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] firebox_store::Error),
 
+    /// The ranks could not fill it together.
+    #[error(transparent)]
+    Ranks(#[from] firebox_ranks::Error),
+
     /// The folder of caches could not be read.
     #[error("cannot list {}: {source}", path.display())]
     Folder {

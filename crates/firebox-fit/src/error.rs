@@ -64,6 +64,9 @@ pub enum Error {
         /// The cause.
         source: io::Error,
     },
+    /// The [ranks](crate::Fit::ranks) cannot go on together, or have not been joined.
+    #[error(transparent)]
+    Ranks(#[from] firebox_ranks::Error),
     /// A loader failed.
     #[error(transparent)]
     Loader(#[from] firebox_loader::Error),

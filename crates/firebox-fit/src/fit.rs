@@ -3,6 +3,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 use burn::module::Module;
 use firebox_adam::AdamWBuilder;
 use firebox_loader::Loader;
+use firebox_ranks::Ranks;
 use firebox_train::{Best, Tensors};
 use indicatif::ProgressBar;
 
@@ -10,8 +11,9 @@ use crate::{
     console::Output,
     error::{BoxError, Result},
     history::{Fitted, LogEntry},
+    job::Job,
     metric::Scores,
-    run::{Job, run},
+    run::run,
     schedule::Schedule,
     settings::{Length, Settings},
 };
@@ -41,6 +43,7 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Fit<'a, M, B> {
             weigh: None,
             walk: None,
             hook: None,
+            ranks: None,
             settings: Settings::default(),
         };
         Self {
@@ -89,6 +92,20 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Fit<'a, M, B> {
     {
         self.job.walk = Some(B::walk);
         self
+    }
+
+    /// Trains one model with the other ranks, which all make this call. Each batch of the loaders is
+    /// [split](Loader::split) among them, so the run is the same on any number, and resumes on another.
+    /// Only rank 0 prints, calls the [hook](Self::on_log) and uses the folder. All return the same.
+    pub fn ranks(mut self, ranks: Ranks) -> Self {
+        self.job.ranks = Some(ranks);
+        self
+    }
+
+    /// States that this process trains a model of its own, as in a sweep. Without this or
+    /// [`ranks`](Self::ranks), a run under a launcher with several ranks is an error.
+    pub fn independent(self) -> Self {
+        self.ranks(Ranks::alone())
     }
 
     /// Evaluates the model on the first epoch of `loader`, after each epoch and at the end, and keeps
@@ -201,8 +218,16 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Fit<'a, M, B> {
 
     fn start(mut self, length: Length) -> Result<Fitted<M>> {
         self.job.settings.length = length;
-        self.job.settings.validation_items = self.job.validation.as_ref().map(Loader::num_items);
-        run(self.model, self.job, self.output)
+        let ranks = self.job.ranks();
+        ranks.together(|| {
+            self.job.share_out()?;
+            let output = if ranks.is_first() {
+                self.output
+            } else {
+                Output::Silent
+            };
+            run(self.model, self.job, output)
+        })
     }
 }
 

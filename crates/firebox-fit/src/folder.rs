@@ -6,6 +6,7 @@ use std::{
 };
 
 use firebox_loader::State as Place;
+use firebox_ranks::Ranks;
 use firebox_train::{Checkpoint, CheckpointError, Checkpoints, Snapshot};
 use serde::Deserialize;
 
@@ -26,6 +27,8 @@ pub(crate) struct Folder {
     pub path: PathBuf,
     pub checkpoints: Checkpoints,
     logs: Option<(CsvLog, EventLog)>,
+    /// Only rank 0 touches the folder.
+    is_ours: bool,
 }
 
 pub(crate) fn with_state<'a>(snapshot: Snapshot<'a>, state: &State, place: &Place) -> Snapshot<'a> {
@@ -51,8 +54,8 @@ pub(crate) fn state_of(saved: &Checkpoint) -> Result<(State, Place)> {
 
 impl Folder {
     /// Makes it if it is missing, and locks it. No log is touched yet.
-    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
-        let mut checkpoints = Checkpoints::open(path)?.keep_best(settings.ranking().1);
+    pub fn open(path: &Path, settings: &Settings, ranks: &Ranks) -> Result<Self> {
+        let mut checkpoints = Checkpoints::open_on(path, ranks)?.keep_best(settings.ranking().1);
         if let Some(count) = settings.keep_last {
             checkpoints = checkpoints.keep_last(count);
         }
@@ -60,11 +63,15 @@ impl Folder {
             path: std::path::absolute(path).map_err(Error::log(path))?,
             checkpoints,
             logs: None,
+            is_ours: ranks.is_first(),
         })
     }
 
     /// For a folder without a checkpoint. Our event file is made first, so it stands beside any table of ours.
     pub fn refuse_foreign_table(&self) -> Result<()> {
+        if !self.is_ours {
+            return Ok(());
+        }
         let table = self.path.join(csv_log::FILE);
         let events = event_files(&self.path).map_err(Error::log(&self.path))?;
         if table.exists() && events.is_empty() {
@@ -77,6 +84,9 @@ impl Folder {
 
     /// Makes both logs hold `history`, and nothing of the steps that a kill has undone.
     pub fn rewrite_logs(&mut self, history: &History) -> Result<()> {
+        if !self.is_ours {
+            return Ok(());
+        }
         self.logs = None;
         let history = &history.entries();
         let table = self.path.join(csv_log::FILE);

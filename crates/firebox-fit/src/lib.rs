@@ -8,6 +8,7 @@ mod event_log;
 mod fit;
 mod folder;
 mod history;
+mod job;
 mod metric;
 mod protobuf;
 mod resume;

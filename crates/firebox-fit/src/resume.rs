@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use burn::module::Module;
 use firebox_loader::{Loader, State as Place};
-use firebox_train::{Output, Step, Tensors};
+use firebox_train::{Step, StepOutput, Tensors};
 
 use crate::{
     error::{Error, Result},
     folder::{Folder, state_of},
-    settings::{Settings, differences},
+    job::Job,
+    settings::differences,
     state::State,
 };
 
@@ -21,12 +22,17 @@ pub(crate) struct Start<M> {
 
 impl<M> Start<M> {
     pub fn anew<B: Send + 'static>(
-        settings: &Settings,
+        job: &Job<'_, M, B>,
         described: BTreeMap<String, String>,
-        loader: &Loader<B>,
     ) -> Self {
-        let place = loader.initial_state();
-        let batches_in = |epoch| loader.num_batches_in(place.epoch().wrapping_add(epoch));
+        let Job {
+            settings, loader, ..
+        } = job;
+        let (place, is_split) = (loader.initial_state(), job.ranks().size() > 1);
+        let batches_in = |epoch| match place.epoch().wrapping_add(epoch) {
+            epoch if is_split => loader.num_steps_in(epoch),
+            epoch => loader.num_batches_in(epoch),
+        };
         Self {
             state: State::new(settings, described, settings.total_steps(batches_in)),
             place,
@@ -36,7 +42,7 @@ impl<M> Start<M> {
 }
 
 /// Restores `step` from the newest checkpoint, if the folder has one.
-pub(crate) fn resume<M: Module, B: Send + 'static, T: Tensors, O: Output>(
+pub(crate) fn resume<M: Module, B: Send + 'static, T: Tensors, O: StepOutput>(
     folder: &mut Folder,
     described: &BTreeMap<String, String>,
     loader: &Loader<B>,
@@ -99,7 +105,7 @@ pub(crate) fn resume<M: Module, B: Send + 'static, T: Tensors, O: Output>(
 }
 
 /// The model to validate and to keep: in evaluation mode, with the average of its weights if there is one.
-pub(crate) fn evaluated<M: Module, T: Tensors, O: Output>(
+pub(crate) fn evaluated<M: Module, T: Tensors, O: StepOutput>(
     step: &Step<M, T, O>,
 ) -> Result<M, firebox_train::Error> {
     match step.averaged_model() {

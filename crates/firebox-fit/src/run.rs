@@ -9,40 +9,28 @@ use std::{
 
 use burn::module::Module;
 use firebox_adam::{NonFinite, params::Parameters};
-use firebox_loader::{Loader, State as Place};
+use firebox_loader::State as Place;
+use firebox_ranks::Ranks;
 use firebox_train::{Recipe, Step};
 
 use crate::{
-    batch::{Closure, Walk, Walkable, Weigh, next_weighed},
+    batch::{Batches, Part, Walkable},
     console::{Console, Output},
     error::{BoxError, Error, Result},
     folder::{Folder, with_state},
     history::{Fitted, LogEntry},
+    job::Job,
     metric::{LOSS, Scored},
     resume::{Start, evaluated, resume},
-    settings::Settings,
     signals::Signals,
     state::State,
     tally::{Sums, Tally, is_host},
     time_spent::{Activity, Stopwatch},
 };
 
-type Hook<'a> = Box<dyn FnMut(&LogEntry) -> Result<(), BoxError> + 'a>;
-
-/// All that the user has given, but for the model.
-pub(crate) struct Job<'a, M, B> {
-    pub closure: Closure<M, B>,
-    pub loader: Loader<B>,
-    pub validation: Option<Loader<B>>,
-    pub weigh: Option<Weigh<'a, B>>,
-    /// Set for a replay.
-    pub walk: Option<Walk<B>>,
-    pub hook: Option<Hook<'a>>,
-    pub settings: Settings,
-}
-
 struct Run<'a, M, B> {
     job: Job<'a, M, B>,
+    ranks: Ranks,
     step: Step<M, Walkable<B>, Scored>,
     state: State,
     tally: Tally,
@@ -73,12 +61,15 @@ pub(crate) fn run<M: Module + 'static, B: Clone + Send + 'static>(
 
 impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
     fn start(model: M, job: Job<'a, M, B>, output: Output) -> Result<(Self, Place)> {
-        let settings = &job.settings;
+        let (settings, ranks) = (&job.settings, job.ranks());
         settings.check()?;
         let mut recipe =
             Recipe::new(settings.optimizer.clone().build()?).accumulate(settings.group);
         if let Some(seed) = settings.seed {
             recipe = recipe.seed(seed);
+        }
+        if let Some(ranks) = &job.ranks {
+            recipe = recipe.ranks(ranks.clone());
         }
         let is_on_host = model.devices().iter().all(is_host);
         let closure = job.closure.clone();
@@ -89,8 +80,11 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
             step = step.replay();
         }
 
+        step.recipe().check_ranks()?;
+
         let described = settings.described(&Parameters::of(&step.model()));
-        let open = |path: &PathBuf| Folder::open(path, settings);
+        job.agree(described.clone())?;
+        let open = |path: &PathBuf| Folder::open(path, settings, &ranks);
         let mut folder = settings.folder.as_ref().map(open).transpose()?;
         let resumed = match &mut folder {
             Some(folder) => resume(folder, &described, &job.loader, &mut step)?,
@@ -101,26 +95,35 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
             mut state,
             place,
             best_model,
-        } = resumed.unwrap_or_else(|| Start::anew(settings, described, &job.loader));
+        } = resumed.unwrap_or_else(|| Start::anew(&job, described));
         if let Some(folder) = &mut folder {
             folder.rewrite_logs(&state.history)?;
         }
 
         let skips = step.optimizer().non_finite() == NonFinite::Skipped;
+        let sums = Some(mem::take(&mut state.sums)).filter(|_| ranks.is_first());
         let mut run = Self {
-            tally: Tally::new(mem::take(&mut state.sums), is_on_host, skips),
+            tally: Tally::new(sums.unwrap_or_default(), is_on_host, skips),
             console: Console::new(output, &state),
             stopwatch: Stopwatch::start(!is_on_host),
             saved_at: Instant::now(),
             is_unsaved: false,
             signals: None,
             job,
+            ranks,
             step,
             state,
             best_model,
             is_on_host,
             folder,
         };
+        if let size @ 2.. = run.ranks.size() {
+            let threads = firebox_backend::threads_for(usize::MAX);
+            let unit = if threads == 1 { "thread" } else { "threads" };
+            (run.console).say(&format!(
+                "{size} ranks; this one computes on {threads} {unit}"
+            ));
+        }
         if is_resumed {
             run.announce_resume();
         } else if !run.job.settings.validate_first {
@@ -148,14 +151,12 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
 
     /// Goes on to the end of the epoch or of the run, and returns the loader's place there.
     fn train_epoch(&mut self, from: &Place) -> Result<Place> {
-        let mut batches = self.job.loader.resume(from)?;
+        let mut batches = Batches::new(self.job.loader.resume(from)?, &self.ranks);
         let mut is_empty = from.step() == 0;
         loop {
-            let next = next_weighed(&mut batches, self.job.weigh.as_ref())?;
+            let next = batches.next(self.job.weigh.as_ref())?;
             // The last batch and the end of its epoch share one entry.
-            let ends_epoch = next.is_none()
-                || batches.items_done() == batches.items_total()
-                    && batches.next().transpose()?.is_none();
+            let ends_epoch = next.is_none() || batches.is_over()?;
             self.stopwatch.lap(Activity::Loading);
             is_empty &= next.is_none();
             if is_empty {
@@ -175,13 +176,17 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
     }
 
     /// Returns whether that has completed a step.
-    fn train(&mut self, batch: Option<(B, f64)>, ends_epoch: bool) -> Result<bool, BoxError> {
+    fn train(&mut self, batch: Option<Part<B>>, ends_epoch: bool) -> Result<bool, BoxError> {
         let rate = self.rate_after(self.state.steps);
         let has_group = batch.is_some() || self.step.recipe().accumulated() > 0;
-        if let Some((batch, weight)) = batch {
-            let walk = self.job.walk;
-            let scored = (self.step).run_weighted(rate, Walkable { batch, walk }, weight)?;
-            self.tally.add(scored, weight)?;
+        match batch {
+            Some(Some((batch, weight))) => {
+                let walk = self.job.walk;
+                let scored = (self.step).run_weighted(rate, Walkable { batch, walk }, weight)?;
+                self.tally.add(scored, weight)?;
+            }
+            Some(None) => self.step.run_empty(rate)?,
+            None => {}
         }
         if ends_epoch && self.step.recipe().accumulated() > 0 {
             self.step.finish_group(rate)?;
@@ -191,21 +196,24 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
 
     /// Does what is due between two batches. `place` is the loader's.
     fn settle(&mut self, place: &dyn Fn() -> Place, has_stepped: bool) -> Result<()> {
+        // Each rank has only its own part of an open group, so no checkpoint could hold that.
+        if self.ranks.size() > 1 && self.step.recipe().accumulated() > 0 {
+            return Ok(());
+        }
         let new_best = self.log()?;
-        if self.is_interrupted() && !(self.is_over() && self.state.due.is_none()) {
+        let (settings, now) = (&self.job.settings, self.stopwatch.now());
+        let is_stale = self.is_unsaved && now - self.saved_at >= settings.checkpoint_time;
+        let [is_interrupted, is_stale] = self.on_any_rank([self.has_signal(), is_stale])?;
+        if is_interrupted && !(self.is_over() && self.state.due.is_none()) {
             let checkpoint = self.save_now(&place(), new_best)?;
             self.signals.iter_mut().for_each(Signals::answer);
             return Err(Error::Interrupted {
                 step: self.state.steps,
-                checkpoint: checkpoint.unwrap_or_default(),
+                checkpoint,
             });
         }
-        let (settings, now) = (&self.job.settings, self.stopwatch.now());
         let is_turn = |steps| has_stepped && self.state.steps.is_multiple_of(steps);
-        if new_best.is_some()
-            || settings.checkpoint_steps.is_some_and(is_turn)
-            || self.is_unsaved && now - self.saved_at >= settings.checkpoint_time
-        {
+        if new_best.is_some() || settings.checkpoint_steps.is_some_and(is_turn) || is_stale {
             self.save(&place(), new_best)?;
         }
         self.console.tick(now, &self.state, self.tally.known());
@@ -231,14 +239,17 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         // Where the loader has skipped an epoch's last batches whole, its end comes after its last step.
         let amended = self.state.history.last.take_if(|last| last.step == steps);
         let is_amended = amended.is_some();
-        let train = mem::take(self.read_sums()?).means();
+        let train = self.all_sums()?.means();
+        *self.read_sums()? = Sums::default();
+        let now = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).as_secs_f64();
+        let unix_time = self.ranks.broadcast(&now)?;
         let mut entry = amended.unwrap_or_else(|| LogEntry {
             step: steps,
             epoch: self.state.epoch,
             rate: self.rate_after(steps.saturating_sub(1)),
             train,
             valid: BTreeMap::new(),
-            unix_time: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).as_secs_f64(),
+            unix_time,
         });
         let mut new_best = None;
         if let Some((model, means)) = validated {
@@ -258,7 +269,9 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         }
         self.console.entry(&entry, due.is_notable, &self.state);
         if let Some(hook) = &mut self.job.hook {
-            hook(&entry).map_err(Error::Hook)?;
+            if self.ranks.is_first() {
+                hook(&entry).map_err(Error::Hook)?;
+            }
             self.step.seed_device();
         }
         Ok(new_best)
@@ -273,15 +286,18 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         let failure = |cause| Error::Validation { step, cause };
         let model = evaluated(&self.step).map_err(|cause| self.failure(cause.into()))?;
         let mut tally = Tally::new(Sums::default(), self.is_on_host, false);
-        let (mut batches, mut names) = (loader.epoch(0), vec![LOSS.into()]);
+        let mut batches = Batches::new(loader.epoch(0), &self.ranks);
+        let mut names = vec![LOSS.into()];
         // What a validation draws must neither differ after a resume nor move the draws of training.
         self.step.seed_device();
         for _ in 0..most {
-            if self.is_interrupted() {
+            if self.on_any_rank([self.has_signal()])? == [true] {
                 return Ok(None);
             }
-            let Some((batch, weight)) = next_weighed(&mut batches, self.job.weigh.as_ref())? else {
-                break;
+            let (batch, weight) = match batches.next(self.job.weigh.as_ref())? {
+                Some(Some(batch)) => batch,
+                Some(None) => continue,
+                None => break,
             };
             let scored = (self.job.closure)(&model, batch).map_err(failure)?;
             for metric in &scored.1 {
@@ -291,7 +307,9 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
             }
             tally.add(scored, weight).map_err(failure)?;
         }
-        let means = tally.read().map_err(failure)?.means();
+        let means = tally.read().map_err(failure)?.of_all(&self.ranks)?.means();
+        // Rank 0 has a part of every batch.
+        let names = self.ranks.broadcast(&names)?;
         self.step.seed_device();
         self.stopwatch.lap(Activity::Validating);
         let (metric, _) = self.job.settings.ranking();
@@ -313,12 +331,17 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         Ok(sums)
     }
 
+    fn all_sums(&mut self) -> Result<Sums> {
+        let own = self.read_sums()?.clone();
+        own.of_all(&self.ranks)
+    }
+
     /// Hands a checkpoint to the background. Only one of a best validation has a `metric`.
     fn save(&mut self, place: &Place, metric: Option<f64>) -> Result<()> {
         if self.folder.is_some() {
-            self.state.sums = self.read_sums()?.clone();
+            self.state.sums = self.all_sums()?;
         }
-        if let Some(folder) = &mut self.folder {
+        if let Some(folder) = self.folder.as_mut().filter(|_| self.ranks.is_first()) {
             let snapshot = with_state(self.step.snapshot(), &self.state, place);
             (folder.checkpoints).save_in_background(snapshot.metric(metric.unwrap_or(f64::NAN)))?;
         }
@@ -326,9 +349,16 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         Ok(())
     }
 
-    fn save_now(&mut self, place: &Place, metric: Option<f64>) -> Result<Option<PathBuf>> {
+    fn save_now(&mut self, place: &Place, metric: Option<f64>) -> Result<PathBuf> {
         self.save(place, metric)?;
-        self.wait_for_checkpoint()
+        let path = self.wait_for_checkpoint()?.unwrap_or_default();
+        // No rank may exit, and have the launcher end the job, before it is written.
+        let first = self.ranks.broadcast(&path.to_string_lossy())?;
+        Ok(if self.ranks.is_first() {
+            path
+        } else {
+            first.into_owned().into()
+        })
     }
 
     fn wait_for_checkpoint(&mut self) -> Result<Option<PathBuf>> {
@@ -374,12 +404,26 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
         self.state.is_over(&self.job.settings)
     }
 
-    fn is_interrupted(&self) -> bool {
+    /// What a rank knows alone, such as the time, decides nothing until all know it.
+    fn on_any_rank<const N: usize>(&self, own: [bool; N]) -> Result<[bool; N]> {
+        if self.ranks.size() == 1 {
+            return Ok(own);
+        }
+        let all = self.ranks.gather_bytes(&own.map(u8::from))?;
+        Ok(std::array::from_fn(|at| {
+            all.iter().any(|flags| flags.get(at) == Some(&1))
+        }))
+    }
+
+    fn has_signal(&self) -> bool {
         self.signals.as_ref().is_some_and(Signals::have_come)
     }
 
     fn failure(&self, cause: BoxError) -> Error {
         let step = self.state.steps;
-        Error::Training { step, cause }
+        match cause.downcast_ref() {
+            Some(firebox_train::Error::Ranks(error)) => Error::Ranks(error.clone()),
+            _ => Error::Training { step, cause },
+        }
     }
 }

@@ -185,17 +185,7 @@ pub(crate) fn differences(
     saved: &BTreeMap<String, String>,
     present: &BTreeMap<String, String>,
 ) -> Vec<String> {
-    let added = present.keys().filter(|name| !saved.contains_key(*name));
-    let shown = |value: Option<&String>| {
-        value.map_or("not set".to_owned(), |value| {
-            value.escape_debug().to_string()
-        })
-    };
-    (saved.keys().chain(added))
-        .filter(|name| saved.get(*name) != present.get(*name))
-        .map(|name| {
-            let (was, is) = (shown(saved.get(name)), shown(present.get(name)));
-            format!("`{}` was {was} and is {is}", name.escape_debug())
-        })
+    firebox_ranks::differences(saved, present)
+        .map(|[name, was, is]| format!("`{name}` was {was} and is {is}"))
         .collect()
 }

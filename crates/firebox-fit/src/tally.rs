@@ -4,10 +4,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use burn::tensor::{DType, Device, Tensor};
 use firebox_backend::{Host, HostTensor};
+use firebox_ranks::Ranks;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    error::BoxError,
+    error::{BoxError, Error},
     metric::{LOSS, Scored},
 };
 
@@ -46,6 +47,15 @@ impl Sums {
             (mean, false) => mean,
         };
         (counted.map(|(name, sum)| (name.to_string(), mean(sum)))).collect()
+    }
+
+    /// Those of all ranks together.
+    pub fn of_all(&self, ranks: &Ranks) -> Result<Self, Error> {
+        let mut all = Self::default();
+        for (name, it) in ranks.gather(self)?.into_iter().flat_map(|sums| sums.0) {
+            all.add(name, it.sum, it.weight, it.is_logarithm);
+        }
+        Ok(all)
     }
 
     fn add(&mut self, name: Cow<'static, str>, sum: f64, weight: f64, is_logarithm: bool) {

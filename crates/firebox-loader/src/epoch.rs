@@ -137,6 +137,25 @@ impl<B: Send + 'static> Epoch<B> {
         }
     }
 
+    /// Like [`next`](Iterator::next), for ranks that must take the same number of steps. It gives
+    /// `Ok(None)` for a step at which this rank has no batch, or has skipped all of it.
+    pub fn next_step(&mut self) -> Option<Result<Option<B>, Error>> {
+        if let Err(error) = self.begin() {
+            return Some(Err(error));
+        }
+        if self.steps_left() > 0 {
+            return Some(self.advance());
+        }
+        self.ended = !self.has_next_step();
+        self.step += usize::from(!self.ended);
+        (!self.ended).then_some(Ok(None))
+    }
+
+    /// Whether any rank has a batch left.
+    pub fn has_next_step(&self) -> bool {
+        self.step < self.plan.global_steps
+    }
+
     /// How many of this rank's items are behind, the failed and the skipped included.
     pub fn items_done(&self) -> usize {
         self.items_done
@@ -178,7 +197,10 @@ impl<B: Send + 'static> Epoch<B> {
     }
 
     /// Gives the reason why there is no plan, and after a timeout waits for it again.
-    fn await_plan(&mut self) -> Result<(), Error> {
+    fn begin(&mut self) -> Result<(), Error> {
+        if std::mem::take(&mut self.moves_cursor) {
+            self.view.cursor.lock().next = self.plan.epoch.wrapping_add(1);
+        }
         let Some(Unplanned {
             planning,
             unreported,
@@ -267,10 +289,7 @@ impl<B: Send + 'static> Iterator for Epoch<B> {
     type Item = Result<B, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if std::mem::take(&mut self.moves_cursor) {
-            self.view.cursor.lock().next = self.plan.epoch.wrapping_add(1);
-        }
-        if let Err(error) = self.await_plan() {
+        if let Err(error) = self.begin() {
             return Some(Err(error));
         }
         while self.steps_left() > 0 {

@@ -10,7 +10,6 @@ mod error;
 mod feed;
 mod heap;
 mod items;
-mod launcher;
 mod loader;
 mod order;
 mod pacing;

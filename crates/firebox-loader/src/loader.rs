@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use firebox_ranks::Ranks;
 use parking_lot::Mutex;
 
 use crate::engine::{Cursor, Engine, View};
@@ -8,6 +9,7 @@ use crate::epoch::Epoch;
 use crate::error::Error;
 use crate::pipeline::Placement;
 use crate::plan::{Plan, Slice};
+use crate::shard::Shard;
 use crate::state::State;
 use crate::stats::{Recorders, Stats};
 
@@ -36,6 +38,35 @@ impl<B: Send + 'static> Loader<B> {
         Self {
             view: Arc::new(view),
         }
+    }
+
+    /// This rank's part of each batch, for ranks that train one model. The parts of a step are that
+    /// batch, however many ranks there are, so a state moves between them. Read it with
+    /// [`Epoch::next_step`], because a rank may get no part of a small batch.
+    ///
+    /// A loader that has this rank's [shard](crate::Builder::shard) keeps its batches, and repeats no item.
+    pub fn split(&self, ranks: &Ranks) -> Result<Self, Error> {
+        let (own, shard) = (
+            Shard::new(ranks.rank(), ranks.size())?,
+            self.view.engine.schedule.shard,
+        );
+        let (rank, size) = (shard.rank(), shard.world_size());
+        if size > 1 && (rank, size) != (own.rank(), own.world_size()) {
+            let reason =
+                format!("it is that of rank {rank} of {size}, and this is {ranks:?}; leave it out");
+            return Err(Error::invalid("shard", reason));
+        }
+        let slice = Slice {
+            split: Some(own),
+            ..self.view.slice.clone()
+        };
+        let (engine, placement) = (self.view.engine.clone(), self.view.placement.clone());
+        Ok(Self::new(
+            engine,
+            slice,
+            placement,
+            self.view.cursor.lock().initial,
+        ))
     }
 
     /// The batches of `epoch`, over the data set as it is now. Loading starts with this call.
@@ -109,6 +140,11 @@ impl<B: Send + 'static> Loader<B> {
     /// under a token budget.
     pub fn num_batches_in(&self, epoch: usize) -> usize {
         self.view.plan(epoch).steps()
+    }
+
+    /// How many steps the ranks of a [split](Self::split) loader take together in `epoch`.
+    pub fn num_steps_in(&self, epoch: usize) -> usize {
+        self.view.plan(epoch).global_steps
     }
 
     /// How many items this rank gets in an epoch, before any are skipped.

@@ -79,6 +79,9 @@ impl<I, B> Load<B> for Pipeline<I, B> {
             cost: Cost::default(),
             skipped: Vec::new(),
         };
+        if plan.passes_over(step) {
+            return attempt.into_loaded(Ok(None));
+        }
         let batch = check_indices(&attempt.indices, plan, step).and_then(|()| {
             // Each stage catches its own panics. This is for the `Drop` of what a retry throws away.
             let built = guarded(|| {

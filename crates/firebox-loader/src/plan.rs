@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::order::{Order, Packing, Segment, Shuffled};
 use crate::random::{Purpose, epoch_key};
 use crate::schedule::{Grouping, Schedule};
-use crate::shard::Sharding;
+use crate::shard::{Shard, Sharding};
 
 /// A part of a rank's items, by their position in the epoch. It was `range` in an epoch of `of`
 /// items, and takes the same share of a longer or a shorter one.
@@ -14,10 +14,16 @@ use crate::shard::Sharding;
 pub(crate) struct Slice {
     pub range: Range<usize>,
     pub of: usize,
+    /// Set for a rank that trains with others: it repeats no item, and may have steps without any.
+    pub split: Option<Shard>,
 }
 
 impl Slice {
-    pub const WHOLE: Self = Self { range: 0..1, of: 1 };
+    pub const WHOLE: Self = Self {
+        range: 0..1,
+        of: 1,
+        split: None,
+    };
 
     pub fn among(&self, items: usize) -> Range<usize> {
         let scaled = |at: usize| (at as u128 * items as u128 / self.of.max(1) as u128) as usize;
@@ -39,21 +45,17 @@ struct Share {
 }
 
 impl Share {
-    fn new(schedule: &Schedule, positions: usize) -> Self {
-        let (rank, world_size) = (schedule.shard.rank(), schedule.shard.world_size());
+    fn new(schedule: &Schedule, positions: usize, may_repeat: bool) -> Self {
+        let rank = schedule.shard.rank();
         let global_batch_size = schedule.global_batch_size();
         let left_over = if schedule.drop_last {
             0
         } else {
             positions % global_batch_size
         };
-        let boundary = |rank: usize| {
-            positions - left_over
-                + rank * (left_over / world_size)
-                + rank.min(left_over % world_size)
-        };
-        let mut tail = boundary(rank)..boundary(rank + 1);
-        if left_over > 0 && tail.is_empty() && schedule.sharding == Sharding::EqualSteps {
+        let (start, part) = (positions - left_over, schedule.shard.part_of(left_over));
+        let mut tail = start + part.start..start + part.end;
+        if left_over > 0 && tail.is_empty() && may_repeat {
             let repeated = (rank - left_over) % positions;
             tail = repeated..repeated + 1;
         }
@@ -91,6 +93,8 @@ pub(crate) struct Plan {
     /// This rank's items, in all slices together.
     pub rank_items: usize,
     batches: Batches,
+    /// Who gets only a part of each batch.
+    part: Shard,
     /// Made when the first packed row is read, since counting an epoch does not need it.
     documents: OnceLock<Shuffled>,
 }
@@ -118,7 +122,10 @@ impl Plan {
             || schedule.order.positions(schedule.items(len)),
             |all| all.len(),
         );
-        let share = Share::new(schedule, positions);
+        let may_repeat = schedule.sharding == Sharding::EqualSteps && slice.split.is_none();
+        let share = Share::new(schedule, positions, may_repeat);
+        // A loader that has its shard has only this rank's items already.
+        let part = slice.split.filter(|_| schedule.shard.world_size() == 1);
         let global_steps = if schedule.drop_last {
             share.full_steps
         } else {
@@ -157,6 +164,7 @@ impl Plan {
             global_steps,
             rank_items,
             batches,
+            part: part.unwrap_or(Shard::ALONE),
             documents: OnceLock::new(),
         }
     }
@@ -170,6 +178,7 @@ impl Plan {
             global_steps: 0,
             rank_items: 0,
             batches: Batches::Listed(Vec::new()),
+            part: Shard::ALONE,
             documents: OnceLock::new(),
         }
     }
@@ -189,13 +198,21 @@ impl Plan {
 
     /// The number of items in a range of steps.
     pub fn items(&self, steps: Range<usize>) -> usize {
+        let own = |len| self.part.part_of(len).len();
         match &self.batches {
             Batches::Computed { share, slice, .. } => {
-                let before = |step: usize| step.saturating_mul(share.batch_size).min(slice.len());
-                before(steps.end) - before(steps.start)
+                let size = share.batch_size;
+                let before = |step: usize| step.saturating_mul(size).min(slice.len());
+                let all = before(steps.end) - before(steps.start);
+                all / size * own(size) + own(all % size)
             }
-            Batches::Listed(batches) => batches[steps].iter().map(Vec::len).sum(),
+            Batches::Listed(batches) => batches[steps].iter().map(|batch| own(batch.len())).sum(),
         }
+    }
+
+    /// Whether the step's batch is too small for this rank to have a part of it.
+    pub fn passes_over(&self, step: usize) -> bool {
+        self.part.world_size() > 1 && self.items(step..step + 1) == 0
     }
 
     pub fn indices(&self, step: usize) -> Vec<usize> {
@@ -206,12 +223,14 @@ impl Plan {
                 order_key,
             } => {
                 let start = slice.start + step * share.batch_size;
-                let locals = start..start + self.items(step..step + 1);
-                let positions = locals.map(|local| share.position(local));
+                let part = self.part.part_of(share.batch_size.min(slice.end - start));
+                let positions = part.map(|offset| share.position(start + offset));
                 let items = self.schedule.items(self.len);
                 (self.schedule.order).indices(*order_key, items, positions)
             }
-            Batches::Listed(batches) => batches[step].clone(),
+            Batches::Listed(batches) => {
+                batches[step][self.part.part_of(batches[step].len())].to_vec()
+            }
         }
     }
 

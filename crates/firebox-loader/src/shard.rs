@@ -1,8 +1,13 @@
+use std::ops::Range;
+
+use firebox_ranks::Place;
+
 use crate::error::{Error, at_least_one};
 
 /// Which of several processes this one is.
 ///
-/// Ranks share out the data and nothing else: no gradients are averaged between them.
+/// A shard decides which data a process gets, and nothing else. Ranks that train one model
+/// [split](crate::Loader::split) a loader instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     rank: usize,
@@ -47,8 +52,39 @@ impl Shard {
         })
     }
 
-    pub(crate) fn with_local_rank(self, local_rank: Option<usize>) -> Self {
-        Self { local_rank, ..self }
+    /// Reads the variables of torchrun, Open MPI, a PMI launcher such as MPICH's and Intel MPI's, or
+    /// Slurm, in that order of preference.
+    ///
+    /// Gives [`Shard::ALONE`] without a launcher, in a Slurm batch script outside `srun`, and in a
+    /// shell from `salloc` or `srun --pty`, so one program runs either way. Variables that show a
+    /// launcher but not this process's place are an error.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::at(Place::from_env())
+    }
+
+    /// As [`from_env`](Self::from_env), with the variables that `lookup` gives.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        Self::at(Place::from_variables(lookup))
+    }
+
+    fn at(place: Result<Place, firebox_ranks::Error>) -> Result<Self, Error> {
+        match place {
+            Ok(place) => Ok(Self {
+                rank: place.rank,
+                world_size: place.size,
+                local_rank: place.local_rank,
+            }),
+            Err(firebox_ranks::Error::Launcher { variable, reason }) => {
+                Err(Error::invalid(variable, reason))
+            }
+            Err(other) => Err(Error::invalid("shard", other.to_string())),
+        }
+    }
+
+    /// This rank's run of `len` things. The first ranks get one more where they do not divide.
+    pub(crate) fn part_of(&self, len: usize) -> Range<usize> {
+        let start = |rank: usize| rank * (len / self.world_size) + rank.min(len % self.world_size);
+        start(self.rank)..start(self.rank + 1)
     }
 
     /// This process's number among all, from 0.

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -107,6 +109,29 @@ impl State {
             return Err(Error::invalid("resume_on_grown_data", reason));
         }
         Ok(current.len)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            len,
+            seed,
+            order,
+            global_batch_size,
+            epoch,
+            step,
+            ..
+        } = self;
+        let last = if self.drop_last {
+            " without the last"
+        } else {
+            ""
+        };
+        write!(
+            f,
+            "{len} items, {order} with seed {seed}, in batches of {global_batch_size}{last}, at step {step} of epoch {epoch}"
+        )
     }
 }
 

@@ -8,7 +8,10 @@ pub(crate) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// The optimizer refused the step, or its device cannot be read.
     #[error(transparent)]
-    Optimizer(#[from] firebox_adam::Error),
+    Optimizer(firebox_adam::Error),
+    /// The [ranks](crate::Recipe::ranks) cannot take the step together, or have not been joined.
+    #[error(transparent)]
+    Ranks(#[from] firebox_ranks::Error),
     /// The closure returned this error.
     #[error(transparent)]
     Closure(BoxedError),
@@ -28,6 +31,18 @@ pub enum Error {
 
 impl<M> From<Refused<M>> for Error {
     fn from(refused: Refused<M>) -> Self {
-        Self::Optimizer(refused.into())
+        firebox_adam::Error::from(refused).into()
+    }
+}
+
+impl From<firebox_adam::Error> for Error {
+    fn from(error: firebox_adam::Error) -> Self {
+        match error {
+            firebox_adam::Error::Ranks(cause) => match cause.downcast() {
+                Ok(cause) => Self::Ranks(*cause),
+                Err(cause) => Self::Optimizer(firebox_adam::Error::Ranks(cause)),
+            },
+            other => Self::Optimizer(other),
+        }
     }
 }

@@ -5,6 +5,7 @@ use firebox_adam::{Error, Kernel};
 
 /// A batch's loss, read if that costs no wait.
 #[allow(clippy::large_enum_variant, reason = "there is one for each batch")]
+#[derive(Clone)]
 pub(crate) enum Loss {
     Read(f64),
     OnDevice(Tensor<1>),

@@ -15,6 +15,7 @@ mod replay;
 #[cfg(not(feature = "cubecl"))]
 #[path = "without_replay.rs"]
 mod replay;
+mod replica;
 mod report;
 mod route;
 mod seeding;
@@ -29,4 +30,4 @@ pub use firebox_adam::{Average, DynamicLossScale, LoadReport};
 pub use recipe::Recipe;
 pub use report::{Mode, Reason, Report};
 pub use step::Step;
-pub use tensors::{IntoOutput, Output, Tensors, Walker};
+pub use tensors::{IntoOutput, StepOutput, Tensors, Walker};

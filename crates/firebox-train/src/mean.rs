@@ -69,10 +69,20 @@ impl Mean {
 
 impl Mean<f64> {
     pub fn value(&self) -> Option<f64> {
+        let (sum, weight) = self.parts();
+        (weight > 0.0).then(|| sum / weight)
+    }
+
+    /// The weighted sum, and the weight.
+    pub fn parts(&self) -> (f64, f64) {
         let [sum, left_out] = self.on_device.unwrap_or_default();
         let weight = self.weight - left_out;
         // A device adds up what it leaves out in f32.
-        (weight > 1e-4 * left_out).then(|| (self.sum + sum) / weight)
+        if weight > 1e-4 * left_out {
+            (self.sum + sum, weight)
+        } else {
+            (0.0, 0.0)
+        }
     }
 
     pub fn is_finite(&self) -> bool {

@@ -9,7 +9,7 @@ use firebox_adam::{
 use crate::{
     error::{BoxedError, Error},
     report::{Mode, Reason},
-    tensors::{Output, replace},
+    tensors::{StepOutput, replace},
 };
 
 pub(crate) type Closure<M, B, O> = dyn Fn(&M, B) -> Result<O, BoxedError> + Send;
@@ -56,7 +56,7 @@ pub(crate) struct Pass {
 }
 
 /// The output without autodiff, and the scaled loss.
-pub(crate) fn forward<M, B, O: Output>(
+pub(crate) fn forward<M, B, O: StepOutput>(
     closure: &Closure<M, B, O>,
     model: &M,
     (batch, scale): Inputs<B>,

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{env, fmt, sync::LazyLock};
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
@@ -10,17 +10,16 @@ use firebox_adam::{
     params::{Parameters, Role, check_clones, separate_clones},
     scale_loss,
 };
+use firebox_ranks::{Place, Ranks};
 
 use crate::{
     accumulator::Accumulator,
-    error::BoxedError,
     mean::Mean,
     pass::{Gradients, Pass, check_loss},
+    replica::{Replica, of_ranks},
     seeding::{Draws, Seeder},
     statistics::{Statistics, Verdict},
 };
-
-type Reduce = dyn FnMut(&mut Parameters, f64) -> Result<(), BoxedError> + Send + Sync;
 
 /// All that lies between a loss and the next weights: the optimizer with its loss scale and its
 /// average, the gradients accumulated so far, the mean of the loss, and the seed of dropout.
@@ -49,7 +48,10 @@ pub struct Recipe {
     pub(crate) group: usize,
     pub(crate) batches: u64,
     pub(crate) accumulator: Accumulator,
-    pub(crate) reduce: Option<Box<Reduce>>,
+    /// Set among several ranks.
+    pub(crate) replica: Option<Replica>,
+    /// It may train alone, whatever launcher has started it.
+    is_independent: bool,
     pub(crate) mean: Mean,
     pub(crate) seeder: Seeder,
     pub(crate) statistics: Statistics,
@@ -106,7 +108,8 @@ impl Recipe {
             group: 1,
             batches: 0,
             accumulator: Accumulator::default(),
-            reduce: None,
+            replica: None,
+            is_independent: false,
             mean: Mean::default(),
             seeder: Seeder::default(),
             statistics: Statistics::default(),
@@ -132,19 +135,39 @@ impl Recipe {
         self
     }
 
-    /// Calls `reduce` once for each update, to combine the gradients with those of other processes.
+    /// Trains one model with the other ranks. Each update takes the mean of all their gradients,
+    /// weighted as within a group, so all ranks keep the same weights.
     ///
-    /// It gets the table with the group's mean gradients, not yet unscaled, checked or clipped, and
-    /// the group's weight. It is called for a weight of 0 too, and at every
-    /// [`finish_group`](Self::finish_group). A loss that is not finite reaches it as well, so that all
-    /// processes pass over the same steps.
+    /// They start from the weights and the seed of rank 0, in `Step::new` or the first
+    /// [`start_batch`](Self::start_batch), and must then make the same calls with the same rates. An
+    /// error on one rank is one on all, and costs them the open group.
     #[must_use]
-    pub fn reduce(
-        mut self,
-        reduce: impl FnMut(&mut Parameters, f64) -> Result<(), BoxedError> + Send + Sync + 'static,
-    ) -> Self {
-        self.reduce = Some(Box::new(reduce));
+    pub fn ranks(mut self, ranks: Ranks) -> Self {
+        (self.seeder.rank, self.is_independent) = (ranks.rank() as u64, true);
+        (self.replica, self.model) = ((ranks.size() > 1).then(|| Replica::new(ranks)), None);
         self
+    }
+
+    /// States that this process trains a model of its own, as in a sweep. Without this or
+    /// [`ranks`](Self::ranks), a step under a launcher with several ranks is an error.
+    #[must_use]
+    pub fn independent(self) -> Self {
+        self.ranks(Ranks::alone())
+    }
+
+    /// Whether a step may be taken, as far as other ranks are concerned.
+    ///
+    /// # Errors
+    ///
+    /// The ranks have other models or settings, or have not been joined.
+    pub fn check_ranks(&self) -> Result<(), firebox_ranks::Error> {
+        static LAUNCH: LazyLock<Result<(), firebox_ranks::Error>> =
+            LazyLock::new(|| Place::check_alone(|name| env::var(name).ok()));
+        match &self.replica {
+            Some(replica) => replica.refusal.clone().map_or(Ok(()), Err),
+            None if self.is_independent => Ok(()),
+            None => LAUNCH.clone(),
+        }
     }
 
     /// Seeds the device for the next forward pass. The first call also draws the weights of `model`,
@@ -176,11 +199,13 @@ impl Recipe {
         weight: f64,
     ) -> Result<M, Refused<M>> {
         let device = loss.device();
-        let checked = (self.meet(&model))
+        let checked = (self.check_ranks().map_err(of_ranks))
+            .and_then(|()| self.meet(&model))
             .and_then(|()| check_weight(weight))
             .and_then(|()| check_loss(&loss))
             .and_then(|()| self.seeder.add_device(device.clone()));
         if let Err(error) = checked {
+            self.give_up_group(&error);
             return Err(Refused::new(error, self.reject(model)));
         }
         let scale = self.optimizer.loss_scale_on(&device);
@@ -190,6 +215,20 @@ impl Recipe {
             statistics: None,
         };
         self.take_batch(lr.into(), model, pass, weight, false)
+    }
+
+    /// Stands in for [`step`](Self::step) on a rank that has no batch while others have.
+    ///
+    /// # Errors
+    ///
+    /// Those of `step`.
+    pub fn step_empty<M: Module>(
+        &mut self,
+        lr: impl Into<ModuleLearningRate>,
+        mut model: M,
+    ) -> Result<M, Refused<M>> {
+        self.start_batch(&mut model);
+        self.take_nothing(lr.into(), model, false)
     }
 
     /// Steps with the batches of an unfinished group, if there are any, as at an epoch's end.
@@ -245,7 +284,7 @@ impl Recipe {
 
     /// Takes on a model before its forward pass.
     pub(crate) fn adopt<M: Module>(&mut self, model: M) -> M {
-        let model = separate_clones(model);
+        let model = self.start_together(separate_clones(model));
         let table = Parameters::of(&model);
         self.accumulator.carry_over(&table);
         self.note_model(&model, &table, &table);
@@ -255,6 +294,11 @@ impl Recipe {
     /// Takes on a model that is first seen after its forward pass.
     fn meet(&mut self, model: &impl Module) -> Result<(), Error> {
         if self.model.is_none() {
+            if self.replica.is_some() {
+                let reason =
+                    "among ranks, `start_batch` must come before the forward pass".to_owned();
+                return Err(Error::Loss { reason });
+            }
             // The forward pass has not published its statistics yet.
             let before = Parameters::list(model);
             check_clones(model)?;
@@ -271,6 +315,9 @@ impl Recipe {
     ) {
         self.statistics = Statistics::new(table, before);
         self.model = Some(Census::of(table));
+        self.replica
+            .iter_mut()
+            .for_each(|replica| replica.note_model(table));
         for device in model.devices() {
             // A device that cannot be read fails the next step too.
             let _ = self.seeder.add_device(device);

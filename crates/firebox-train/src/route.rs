@@ -1,7 +1,7 @@
 //! The one route from a batch's gradients to the update:
 //!
 //! ```text
-//! gradients in the table ─▶ accumulate ─▶ reduce ─▶ unscale, check, clip ─▶ rule ─▶ average
+//! gradients in the table ─▶ accumulate ─▶ sum over ranks ─▶ unscale, check, clip ─▶ rule ─▶ average
 //! ```
 //!
 //! The last three are the optimizer's, which fuses them.
@@ -16,6 +16,7 @@ use crate::{
     finite::Loss,
     pass::{Commit, Gradients, Pass},
     recipe::{Census, Recipe},
+    replica::of_ranks,
     statistics::Verdict,
 };
 
@@ -41,24 +42,80 @@ impl Recipe {
         self.batches += 1;
         let was_replayed = pass.statistics.is_some();
         let outcome = match self.checked_loss(pass.loss, weight) {
-            Err(error) => Err(Refused::new(error, self.reject(model))),
+            Err(error) => {
+                let model = self.reject(model);
+                self.hand_back(model, Err(error))
+            }
             Ok(loss) => {
-                let held = self.accumulator.batches;
+                let (held, policy) = (self.accumulator.batches, self.optimizer.non_finite());
+                let is_checked = policy != NonFinite::Unchecked;
+                if let Some(replica) = &mut self.replica {
+                    replica.add_loss(
+                        loss.clone(),
+                        weight,
+                        is_checked,
+                        policy == NonFinite::Refused,
+                    );
+                }
                 let add = |this: &mut Self, table: &mut _| this.add(lr, table, weight, is_pinned);
                 let (mut model, progress) = self.with_table(model, pass.grads, is_pinned, add);
                 // A group whose step was refused keeps the batch.
                 let is_held = self.accumulator.batches > held;
                 let taken = (progress.as_ref().ok().copied()).or(is_held.then_some(Progress::Held));
                 model = self.settle_statistics(model, pass.statistics, &loss, taken);
-                if taken.is_some() {
-                    let is_checked = self.optimizer.non_finite() != NonFinite::Unchecked;
+                if taken.is_some() && self.replica.is_none() {
                     self.mean.add(loss, weight, is_checked);
                 }
-                hand_back(model, progress)
+                self.hand_back(model, progress)
             }
         };
         self.seeder.seed_after(self.batches - 1, was_replayed);
         outcome
+    }
+
+    /// Counts a batch that has nothing in it.
+    pub(crate) fn take_nothing<M: Module>(
+        &mut self,
+        lr: ModuleLearningRate,
+        model: M,
+        is_pinned: bool,
+    ) -> Result<M, Refused<M>> {
+        if let Err(error) = self.check_ranks() {
+            return Err(Refused::new(of_ranks(error), model));
+        }
+        self.batches += 1;
+        let add = |this: &mut Self, table: &mut _| this.add(lr, table, 0.0, is_pinned);
+        let (model, progress) = self.with_table(model, Gradients::Listed(vec![]), is_pinned, add);
+        self.seeder.seed_after(self.batches - 1, false);
+        self.hand_back(model, progress)
+    }
+
+    /// The end of every route. Ranks combine their statistics here, or their errors.
+    fn hand_back<M: Module>(
+        &mut self,
+        model: M,
+        progress: Result<Progress, Error>,
+    ) -> Result<M, Refused<M>> {
+        let combined = progress.and_then(|_| match &mut self.replica {
+            Some(replica) => replica.combine(&self.statistics),
+            None => Ok(Vec::new()),
+        });
+        match combined {
+            Ok(values) if values.is_empty() => Ok(model),
+            Ok(values) => Ok(self.statistics.replace(model, values)),
+            Err(error) => {
+                self.give_up_group(&error);
+                Err(Refused::new(error, model))
+            }
+        }
+    }
+
+    /// Among ranks, an error ends the group on all of them.
+    pub(crate) fn give_up_group(&mut self, error: &(dyn std::error::Error + 'static)) {
+        if let Some(replica) = &mut self.replica {
+            replica.fail(error, matches!(error.downcast_ref(), Some(Error::Ranks(_))));
+            self.accumulator.clear(false);
+        }
     }
 
     /// A batch counts unless it was refused, its loss is not finite, or its step was skipped.
@@ -95,17 +152,17 @@ impl Recipe {
         model: M,
         is_pinned: bool,
     ) -> Result<M, Refused<M>> {
-        if self.accumulator.batches == 0 && self.reduce.is_none() {
+        if self.accumulator.batches == 0 {
             return Ok(model);
         }
         let close = |this: &mut Self, table: &mut _| this.close_group(lr, table, is_pinned);
         let (model, progress) = self.with_table(model, Gradients::Listed(vec![]), is_pinned, close);
-        hand_back(model, progress)
+        self.hand_back(model, progress)
     }
 
     /// Where the host knows the loss, a bad one costs only its own batch and not its group.
     fn checked_loss(&self, loss: burn::tensor::Tensor<1>, weight: f64) -> Result<Loss, Error> {
-        let refuses = self.optimizer.non_finite() == NonFinite::Refused && self.reduce.is_none();
+        let refuses = self.optimizer.non_finite() == NonFinite::Refused && self.replica.is_none();
         match Loss::of(loss)? {
             Loss::Read(loss) if refuses && weight > 0.0 && !loss.is_finite() => {
                 Err(Error::NonFiniteLoss { loss })
@@ -182,10 +239,10 @@ impl Recipe {
         &mut self,
         lr: ModuleLearningRate,
         table: &mut Parameters,
-        weight: f64,
+        mut weight: f64,
     ) -> Result<Progress, Error> {
-        if let Some(reduce) = &mut self.reduce {
-            reduce(table, weight).map_err(Error::Reduce)?;
+        if let Some(replica) = &mut self.replica {
+            weight = replica.reduce(&lr, table, weight, &mut self.mean)?;
         }
         if weight == 0.0 && table.iter().all(|row| row.gradient().is_none()) {
             return Ok(Progress::Held);
@@ -198,12 +255,5 @@ impl Recipe {
             self.accumulator.rescale(self.optimizer.loss_scale()?);
         }
         Ok(())
-    }
-}
-
-fn hand_back<M>(model: M, progress: Result<Progress, Error>) -> Result<M, Refused<M>> {
-    match progress {
-        Ok(_) => Ok(model),
-        Err(error) => Err(Refused::new(error, model)),
     }
 }

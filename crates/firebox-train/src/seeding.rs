@@ -18,6 +18,8 @@ pub(crate) enum Draws {
 #[derive(Debug, Default)]
 pub(crate) struct Seeder {
     pub seed: Option<u64>,
+    /// Each rank draws other numbers from the one seed.
+    pub rank: u64,
     devices: Vec<Device>,
     /// The last batch whose forward pass was seeded.
     seeded_pass: Option<u64>,
@@ -55,6 +57,10 @@ impl Seeder {
         let seed = match draws {
             Draws::ForwardPass => self.seed?,
             Draws::BeforeBatch => xxh3_64(&self.seed?.to_le_bytes()),
+        };
+        let seed = match self.rank {
+            0 => seed,
+            rank => xxh3_64_with_seed(&seed.to_le_bytes(), rank),
         };
         Some(xxh3_64_with_seed(&batch.to_le_bytes(), seed))
     }

@@ -64,7 +64,12 @@ impl Statistics {
         !self.is_empty() && self.0.contains_key(&row.key())
     }
 
-    /// Takes the values that a replay has worked out.
+    /// `key` is that of a statistic.
+    pub fn value(&self, key: Key) -> &DispatchTensor {
+        &self.0[&key]
+    }
+
+    /// Takes the values that a replay or the ranks have worked out.
     pub fn replace<M: Module>(&mut self, model: M, values: Vec<(Key, DispatchTensor)>) -> M {
         self.0.extend(values);
         let mut table = Parameters::list(&model);

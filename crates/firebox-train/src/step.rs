@@ -14,7 +14,7 @@ use crate::{
     replay::Replayer,
     report::{Mode, Reason, Report},
     seeding::Draws,
-    tensors::{IntoOutput, Output, Tensors, count_samples},
+    tensors::{IntoOutput, StepOutput, Tensors, count_samples},
     work::Work,
 };
 
@@ -33,7 +33,7 @@ pub struct Step<M, B, O = Tensor<1>> {
     report: Report,
 }
 
-impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
+impl<M: Module, B: Tensors, O: StepOutput> Step<M, B, O> {
     /// `recipe` is an [`AdamW`] or a [`Recipe`]. The weights of `model` are drawn now, if Burn has
     /// put that off, and it is [parted from its clones](firebox_adam::params::separate_clones).
     pub fn new<R: IntoOutput<Output = O>>(
@@ -115,7 +115,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
         batch: B,
         weight: f64,
     ) -> Result<O, Error> {
-        check_weight(weight)?;
+        self.recipe.check_ranks()?;
+        check_weight(weight).inspect_err(|error| self.recipe.give_up_group(error))?;
         let device = self.device.as_ref();
         let scale = device.and_then(|device| self.recipe.optimizer.loss_scale_for_pass(device));
         let obstacle = match self.may_replay {
@@ -138,7 +139,8 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
             output,
             grads,
             statistics,
-        } = ran.inspect_err(|_| {
+        } = ran.inspect_err(|error| {
+            self.recipe.give_up_group(error);
             self.model = self.model.take().map(|model| self.recipe.reject(model));
         })?;
 
@@ -154,6 +156,16 @@ impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
             recipe.take_batch(lr.into(), model, pass, weight, is_pinned)
         })?;
         Ok(output)
+    }
+
+    /// Stands in for [`run`](Self::run) on a [rank](Recipe::ranks) that has no batch while others have.
+    ///
+    /// # Errors
+    ///
+    /// Those of `run`.
+    pub fn run_empty(&mut self, lr: impl Into<ModuleLearningRate>) -> Result<(), Error> {
+        Ok(self
+            .update(|recipe, model, is_pinned| recipe.take_nothing(lr.into(), model, is_pinned))?)
     }
 
     /// Steps with the batches of an unfinished [group](Recipe::accumulate), if there are any.

@@ -1,9 +1,13 @@
 //! Batches and outputs, as lists of tensors.
 
 use burn::{
-    backend::{DispatchTensor, TensorMetadata},
-    tensor::{Bool, Int, Tensor},
+    backend::{
+        Dispatch, DispatchTensor, TensorMetadata,
+        ops::{BoolTensorOps, FloatTensorOps, IntTensorOps, QTensorOps},
+    },
+    tensor::{Bool, DType, Int, Tensor, TensorData},
 };
+use firebox_adam::params::without_autodiff;
 
 use crate::error::BoxedError;
 
@@ -117,27 +121,27 @@ impl Tensors for () {
 }
 
 /// What a step's closure computes: the loss, or a tuple of the loss and further [`Tensors`].
-pub trait Output: Tensors {
+pub trait StepOutput: Tensors {
     /// The loss, which has one element.
     fn loss(&self) -> Tensor<1>;
 }
 
-impl Output for Tensor<1> {
+impl StepOutput for Tensor<1> {
     fn loss(&self) -> Tensor<1> {
         self.clone()
     }
 }
 
-/// What a step's closure returns: an [`Output`], or a `Result` of one.
+/// What a step's closure returns: an [`StepOutput`], or a `Result` of one.
 pub trait IntoOutput {
     /// The output.
-    type Output: Output;
+    type Output: StepOutput;
 
     /// The output, or why there is none.
     fn into_output(self) -> Result<Self::Output, BoxedError>;
 }
 
-impl<O: Output> IntoOutput for O {
+impl<O: StepOutput> IntoOutput for O {
     type Output = O;
 
     fn into_output(self) -> Result<O, BoxedError> {
@@ -145,7 +149,7 @@ impl<O: Output> IntoOutput for O {
     }
 }
 
-impl<O: Output, E: Into<BoxedError>> IntoOutput for Result<O, E> {
+impl<O: StepOutput, E: Into<BoxedError>> IntoOutput for Result<O, E> {
     type Output = O;
 
     fn into_output(self) -> Result<O, BoxedError> {
@@ -161,7 +165,7 @@ macro_rules! tuples {
             }
         }
 
-        impl<$($rest: Tensors),*> Output for (Tensor<1>, $($rest),*) {
+        impl<$($rest: Tensors),*> StepOutput for (Tensor<1>, $($rest),*) {
             fn loss(&self) -> Tensor<1> {
                 self.0.clone()
             }
@@ -169,3 +173,14 @@ macro_rules! tuples {
     )*};
 }
 tuples!((B 1) (B 1, C 2) (B 1, C 2, D 3) (B 1, C 2, D 3, E 4) (B 1, C 2, D 3, E 4, F 5));
+
+/// A tensor of any kind, without autodiff, on the device of `beside`.
+pub(crate) fn upload(data: TensorData, beside: &DispatchTensor) -> DispatchTensor {
+    let device = without_autodiff(beside.clone()).device();
+    match data.dtype() {
+        DType::Bool(_) => Dispatch::bool_from_data(data, &device),
+        DType::QFloat(_) => Dispatch::q_from_data(data, &device),
+        dtype if dtype.is_float() => Dispatch::float_from_data(data, &device),
+        _ => Dispatch::int_from_data(data, &device),
+    }
+}

@@ -14,7 +14,7 @@ pub(crate) struct Work<'a, M, B, O> {
     pub recipe: &'a mut Recipe,
 }
 
-impl<M, B, O: crate::tensors::Output> Work<'_, M, B, O> {
+impl<M, B, O: crate::tensors::StepOutput> Work<'_, M, B, O> {
     pub fn seed(&mut self) {
         (self.recipe.seeder).seed(Draws::ForwardPass, self.recipe.batches);
     }

@@ -14,7 +14,10 @@ pub use firebox_loader as loader;
 pub use firebox_lora as lora;
 #[cfg(feature = "measure")]
 pub use firebox_measure as measure;
+#[cfg(feature = "mpi")]
+pub use firebox_mpi as mpi;
 pub use firebox_nn as nn;
+pub use firebox_ranks as ranks;
 #[cfg(feature = "measure")]
 pub use firebox_report as report;
 #[cfg(feature = "measure")]
@@ -34,6 +37,7 @@ pub mod prelude {
     pub use firebox_loader::{Loader, PaddedLengths};
     pub use firebox_lora::{Adapters, Pretrained};
     pub use firebox_nn::prelude::*;
+    pub use firebox_ranks::Ranks;
     pub use firebox_train::{Best, Checkpoints, Recipe, Snapshot, Step};
 
     pub use crate::{ByLength, PackedBatcher, impl_tensors};

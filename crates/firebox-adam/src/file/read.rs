@@ -29,15 +29,19 @@ use crate::{
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;
 
+trait Seekable: Read + Seek {}
+
+impl<T: Read + Seek> Seekable for T {}
+
 /// Reads the state of the parameters in `model`. For an exact fit the file must describe just those,
-/// or none at all, as it does before the first step.
+/// or none at all, as it does before the first step. `bytes` stand in for the file.
 pub(crate) fn load(
-    path: &Path,
+    (path, bytes): (&Path, Option<&[u8]>),
     model: &Parameters,
     settings: &AdamWBuilder,
     matching: Matching,
 ) -> Result<Loaded, Error> {
-    let mut source = Source::open(path)?;
+    let mut source = Source::open(path, bytes)?;
     let manifest = source.manifest()?;
     let mut loaded = Loaded {
         scale_state: source.scale_state()?,
@@ -77,17 +81,22 @@ pub(crate) fn load(
 /// which tensor is cut.
 struct Source<'a> {
     path: &'a Path,
-    file: File,
+    file: Box<dyn Seekable + 'a>,
     header: Metadata,
     data_start: u64,
     data_len: u64,
 }
 
 impl<'a> Source<'a> {
-    fn open(path: &'a Path) -> Result<Self, Error> {
+    fn open(path: &'a Path, bytes: Option<&'a [u8]>) -> Result<Self, Error> {
         let io_error = |source| io_error(path, source);
-        let mut file = File::open(path).map_err(io_error)?;
-        let file_len = file.metadata().map_err(io_error)?.len();
+        let (file_len, mut file): (_, Box<dyn Seekable>) = match bytes {
+            Some(bytes) => (bytes.len() as u64, Box::new(io::Cursor::new(bytes))),
+            None => {
+                let file = File::open(path).map_err(io_error)?;
+                (file.metadata().map_err(io_error)?.len(), Box::new(file))
+            }
+        };
         let cut = || {
             malformed(
                 path,

@@ -53,6 +53,11 @@ impl AdamWBuilder {
 }
 
 impl AdamW {
+    /// What it was built from.
+    pub fn settings(&self) -> &AdamWBuilder {
+        &self.stepper.settings
+    }
+
     /// Starts from PyTorch's defaults.
     pub fn builder() -> AdamWBuilder {
         AdamWBuilder::default()
@@ -318,7 +323,7 @@ impl AdamW {
     /// The file is missing, damaged or newer than this release, or a parameter is missing on either
     /// side or differs in shape or dtype. The present state is kept.
     pub fn load(&mut self, path: impl AsRef<Path>, model: &impl Module) -> Result<(), Error> {
-        (self.load_parameters(path, &Parameters::list(model), Matching::Exact)).map(drop)
+        (self.load_parameters(path, None, &Parameters::list(model), Matching::Exact)).map(drop)
     }
 
     /// Like [`load`](Self::load), for tensors outside a module.
@@ -331,7 +336,7 @@ impl AdamW {
         path: impl AsRef<Path>,
         params: &NamedTensors,
     ) -> Result<(), Error> {
-        (self.load_parameters(path, &params.table(), Matching::Exact)).map(drop)
+        (self.load_parameters(path, None, &params.table(), Matching::Exact)).map(drop)
     }
 
     /// Like [`load`](Self::load), for a model that has changed. A parameter that the file lacks, or
@@ -346,10 +351,10 @@ impl AdamW {
         path: impl AsRef<Path>,
         model: &impl Module,
     ) -> Result<LoadReport, Error> {
-        self.load_parameters(path, &Parameters::list(model), Matching::Partial)
+        self.load_parameters(path, None, &Parameters::list(model), Matching::Partial)
     }
 
-    /// What the other loads do, for a table of parameters.
+    /// What the other loads do, for a table of parameters. With `bytes`, the path only names them in errors.
     ///
     /// # Errors
     ///
@@ -357,10 +362,16 @@ impl AdamW {
     pub fn load_parameters(
         &mut self,
         path: impl AsRef<Path>,
+        bytes: Option<&[u8]>,
         parameters: &Parameters,
         matching: Matching,
     ) -> Result<LoadReport, Error> {
-        let loaded = file::load(path.as_ref(), parameters, &self.stepper.settings, matching)?;
+        let loaded = file::load(
+            (path.as_ref(), bytes),
+            parameters,
+            &self.stepper.settings,
+            matching,
+        )?;
         Ok(self.adopt(loaded))
     }
 

@@ -15,7 +15,7 @@ use crate::tensors::{Download, digests_of};
 use crate::{Input, Output, Result};
 
 /// How much work a crash may cost.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const FLUSH_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Fill<'a, I, O> {
     pub cached: &'a Cached<I, O>,
@@ -27,7 +27,7 @@ pub(super) struct Fill<'a, I, O> {
 
 /// Why a batch is loaded.
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+pub(super) enum Purpose {
     /// To compute all of its hits again.
     Check,
     /// To compute its misses, and the hits that are still due to be checked.
@@ -35,14 +35,14 @@ enum Purpose {
 }
 
 /// Jobs, and an input with a row for each.
-type Work<'a, I> = (Vec<Job<'a>>, I);
+pub(super) type Work<'a, I> = (Vec<Job<'a>>, I);
 
 /// What the thread that loads keeps from batch to batch.
-struct Loading<'a, L> {
+pub(super) struct Loading<'a, L> {
     /// Gives the inputs at some positions of the data set.
-    load: L,
+    pub load: L,
     /// Of each input. Empty where keys are trusted.
-    digests: Vec<u64>,
+    pub digests: Vec<u64>,
     /// The keys of misses that are stored, or on their way there.
     queued: HashSet<&'a [u8]>,
 }
@@ -55,19 +55,9 @@ impl<'a, I: Input, O: Output> Fill<'a, I, O> {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Vec<u64>> {
         let Self { backing, keys, .. } = *self;
-        if keys.has_versions() {
-            let all = (0..keys.len()).map(|position| keys.get(position));
-            SeenKeys::check_versions(all.map(|key| (key.bytes, key.version)))?;
-        }
-        let mut loading = Loading {
-            load,
-            digests: Vec::new(),
-            queued: HashSet::new(),
-        };
+        let mut loading = self.begin(load)?;
         let wanted = backing.sampler.lock().restart();
         let (sample, to_load) = if backing.needs_inputs(keys) {
-            loading.digests = vec![0; keys.len()];
-            backing.seen.lock().reserve(keys.len());
             (self.draw_stored(wanted)?, Vec::from_iter(0..keys.len()))
         } else {
             let (hits, misses) = self.survey()?;
@@ -112,6 +102,25 @@ impl<'a, I: Input, O: Output> Fill<'a, I, O> {
         Ok(loading.digests)
     }
 
+    pub fn begin<L>(&self, load: L) -> Result<Loading<'a, L>> {
+        let Self { backing, keys, .. } = *self;
+        if keys.has_versions() {
+            let all = (0..keys.len()).map(|position| keys.get(position));
+            SeenKeys::check_versions(all.map(|key| (key.bytes, key.version)))?;
+        }
+        let digests = if backing.needs_inputs(keys) {
+            keys.len()
+        } else {
+            0
+        };
+        backing.seen.lock().reserve(digests);
+        Ok(Loading {
+            load,
+            digests: vec![0; digests],
+            queued: HashSet::new(),
+        })
+    }
+
     /// So many positions by chance, among those whose keys have a record of any input.
     fn draw_stored(&self, count: usize) -> Result<Vec<usize>> {
         let (mut order, mut drawn) = (shuffled(self.keys.len()).peekable(), Vec::new());
@@ -151,7 +160,7 @@ impl<'a, I: Input, O: Output> Fill<'a, I, O> {
     }
 
     /// Takes `positions` through all stages on this thread, and returns how many rows it computed.
-    fn in_turn(
+    pub fn in_turn(
         &self,
         loading: &mut Loading<'a, impl FnMut(&[usize]) -> Result<I>>,
         mut positions: Vec<usize>,
@@ -223,7 +232,7 @@ impl<'a, I: Input, O: Output> Fill<'a, I, O> {
         Ok(Some((jobs, input)))
     }
 
-    fn compute(&self, (jobs, input): Work<'a, I>) -> Result<(Vec<Job<'a>>, Download)> {
+    pub fn compute(&self, (jobs, input): Work<'a, I>) -> Result<(Vec<Job<'a>>, Download)> {
         let output = self.cached.compute(input, jobs.len(), self.device)?;
         Ok((jobs, output))
     }
@@ -234,7 +243,7 @@ impl<'a, I: Input, O: Output> Fill<'a, I, O> {
         stored.map(drop)
     }
 
-    fn count_hits(&self, hits: usize, bytes: u64) {
+    pub fn count_hits(&self, hits: usize, bytes: u64) {
         self.cached.count(|counters| {
             counters.hits += hits as u64;
             counters.bytes_read += bytes;

@@ -10,6 +10,7 @@ mod forward;
 mod frozen;
 mod overlap;
 mod precompute;
+mod shared_fill;
 mod tier;
 
 use std::fmt;

@@ -3,9 +3,11 @@
 use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::Dataset;
 use burn::tensor::Device;
+use firebox_ranks::Ranks;
 
 use super::Cached;
 use super::fill::Fill;
+use super::shared_fill::SharedFill;
 use crate::key::KeyList;
 use crate::{Error, Features, Input, Key, Labeled, Output, Result};
 
@@ -23,6 +25,7 @@ impl<I: Input, O: Output> Cached<I, O> {
             batcher,
             keys: KeyList::new(keys),
             batch_size: 32,
+            ranks: Ranks::alone(),
             device: self.shared.module.home.clone(),
             progress: Box::new(|_, _| ()),
         }
@@ -37,6 +40,7 @@ pub struct Precompute<'a, T, I, O> {
     batcher: &'a dyn Batcher<T, I>,
     keys: KeyList,
     batch_size: usize,
+    ranks: Ranks,
     device: Option<Device>,
     progress: Box<dyn FnMut(usize, usize) + 'a>,
 }
@@ -45,6 +49,12 @@ impl<'a, T, I: Input, O: Output> Precompute<'a, T, I, O> {
     /// The number of items that the module runs on at once. Default: 32.
     pub fn batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
+    }
+
+    /// Shares out the work among ranks that all make this call, with the same module, items and keys.
+    /// Each miss is computed once, and each rank gets all outputs. They need no shared disk.
+    pub fn ranks(self, ranks: Ranks) -> Self {
+        Self { ranks, ..self }
     }
 
     /// Where the module runs. Default: where its weights are.
@@ -93,7 +103,12 @@ impl<'a, T, I: Input, O: Output> Precompute<'a, T, I, O> {
         features.with_labels(labels.into_iter().flatten().collect())
     }
 
-    fn fill(mut self, on_item: &mut dyn FnMut(usize, &T)) -> Result<Features<O>> {
+    fn fill(self, on_item: &mut dyn FnMut(usize, &T)) -> Result<Features<O>> {
+        let ranks = self.ranks.clone();
+        ranks.together(|| self.fill_own(on_item))
+    }
+
+    fn fill_own(mut self, on_item: &mut dyn FnMut(usize, &T)) -> Result<Features<O>> {
         let backing = self.cached.shared.backing.as_ref().ok_or(Error::Disabled)?;
         Error::check_rows("the keys of a data set", self.source.len(), self.keys.len())?;
         if self.batch_size == 0 {
@@ -117,7 +132,10 @@ impl<'a, T, I: Input, O: Output> Precompute<'a, T, I, O> {
             (indices.iter().zip(&items)).for_each(|(&index, item)| on_item(index, item));
             Ok(self.batcher.batch(items, &device))
         };
-        let filled = fill.run(load, &mut self.progress);
+        let filled = match &self.ranks {
+            ranks if ranks.size() > 1 => SharedFill { fill, ranks }.run(load, &mut self.progress),
+            _ => fill.run(load, &mut self.progress),
+        };
         let flushed = self.cached.flush();
         // With the digests, the data set notices a record that another run replaces later.
         self.keys.digests = filled?;

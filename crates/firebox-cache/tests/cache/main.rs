@@ -8,6 +8,7 @@ mod identity;
 mod outputs;
 mod precompute;
 mod processes;
+mod ranks;
 mod read_through;
 mod rechecking;
 mod resident;

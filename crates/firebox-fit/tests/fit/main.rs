@@ -3,6 +3,7 @@
 mod logs;
 mod metrics;
 mod process;
+mod ranks;
 mod resume;
 mod schedule;
 mod support;

@@ -67,6 +67,7 @@ impl<B: Send + 'static> DataLoader<B> for Loader<B> {
         let slice = Slice {
             range: within(start)..if reaches_end { outer.end } else { within(end) },
             of: plan.rank_items,
+            split: self.view.slice.split,
         };
         self.derived(slice, self.view.placement.clone())
     }

@@ -1,4 +1,5 @@
-use firebox_loader::{Builder, Error, Shard, Sharding};
+use firebox_loader::{Builder, Error, Loader, Shard, Sharding};
+use firebox_ranks::Ranks;
 
 use crate::{all, every_order, indices, sorted};
 
@@ -274,5 +275,55 @@ fn broken_launcher_variables_are_named() {
     ] {
         let error = launched(variables).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
+    }
+}
+
+/// Each step's items, with none for a step that has no batch.
+fn steps_of(loader: &Loader<Vec<usize>>, ranks: &Ranks) -> Vec<Vec<usize>> {
+    let loader = loader.split(ranks).unwrap();
+    let mut epoch = loader.epoch(1);
+    let steps =
+        std::iter::from_fn(|| epoch.next_step()).map(|step| step.unwrap().unwrap_or_default());
+    let steps = Vec::from_iter(steps);
+    assert_eq!(
+        (epoch.state().epoch(), epoch.items_done()),
+        (2, steps.concat().len())
+    );
+    assert_eq!(steps.len(), loader.num_steps_in(1));
+    steps
+}
+
+#[test]
+fn the_parts_of_a_split_loader_are_the_batches_of_one_process() {
+    for (len, batch_size, world) in [(10, 4, 3), (7, 2, 4), (9, 3, 2), (5, 1, 2)] {
+        for builder in every_order(len, batch_size) {
+            let loader = builder.build().unwrap();
+            let parts = Ranks::simulate(world, |ranks| steps_of(&loader, ranks));
+            for (step, whole) in all(loader.epoch(1)).into_iter().enumerate() {
+                let parts = Vec::from_iter(parts.iter().map(|steps| steps[step].clone()));
+                assert_eq!(parts.concat(), whole);
+                assert!(
+                    parts
+                        .iter()
+                        .all(|part| part.len() <= whole.len().div_ceil(world))
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_split_loader_with_a_shard_repeats_no_item_and_refuses_another_ranks() {
+    for order in [0, 1, 4, 5] {
+        let loader = |rank| {
+            let builder = every_order(7, 2).swap_remove(order);
+            builder.shard(Shard::new(rank, 3).unwrap()).build().unwrap()
+        };
+        let parts = Ranks::simulate(3, |ranks| {
+            assert_eq!(loader(1).split(ranks).is_ok(), ranks.rank() == 1);
+            steps_of(&loader(ranks.rank()), ranks)
+        });
+        assert!(parts.iter().all(|steps| steps.len() == 2));
+        assert_eq!(sorted(parts.concat().concat()), Vec::from_iter(0..7));
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use firebox_adam::AdamW;
+use firebox_ranks::Ranks;
 
 use super::{
     error::{CheckpointError, Result},
@@ -51,7 +52,9 @@ pub struct Checkpoints {
     damaged: Vec<CheckpointError>,
     /// The run that has been found to own the folder.
     owner: Option<u64>,
-    lock: File,
+    /// Only rank 0 has one.
+    lock: Option<File>,
+    ranks: Ranks,
 }
 
 impl Checkpoints {
@@ -61,29 +64,30 @@ impl Checkpoints {
     ///
     /// The folder cannot be written to, or another run has it open.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_on(path, &Ranks::alone())
+    }
+
+    /// Like [`open`](Self::open), for the [ranks](crate::Recipe::ranks) of one run, which need no shared
+    /// disk. Only rank 0 touches the folder: on the others a save does nothing. All ranks must call
+    /// [`newest`](Self::newest) and [`best`](Self::best) together, and get rank 0's checkpoint.
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`, on rank 0.
+    pub fn open_on(path: impl AsRef<Path>, ranks: &Ranks) -> Result<Self> {
         // The writing thread must not follow a change of the working directory.
         let path = (std::path::absolute(&path)).map_err(CheckpointError::io(path.as_ref()))?;
-        let missing: Vec<_> = path.ancestors().take_while(|path| !path.exists()).collect();
-        let lock = fs::create_dir_all(&path).and_then(|()| File::create(path.join(LOCK)));
-        let lock = lock.map_err(CheckpointError::io(&path))?;
-        (missing.into_iter().filter_map(Path::parent)).try_for_each(sync)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(CheckpointError::Locked { path }),
-            Err(TryLockError::Error(cause)) if cause.kind() == io::ErrorKind::Unsupported => {
-                log::warn!(
-                    "{} cannot be locked, so keep other runs out of it",
-                    path.display()
-                );
-            }
-            Err(TryLockError::Error(cause)) => return Err(CheckpointError::io(&path)(cause)),
-        }
+        let lock = ranks.is_first().then(|| lock(&path)).transpose()?;
         Ok(Self {
-            folder: Folder::open(path)?,
+            folder: match lock {
+                Some(_) => Folder::open(path)?,
+                None => Folder::unread(path),
+            },
             writer: None,
             damaged: Vec::new(),
             owner: None,
             lock,
+            ranks: ranks.clone(),
         })
     }
 
@@ -110,6 +114,11 @@ impl Checkpoints {
     /// It cannot be written, a weight is not finite, or the folder is another run's. Or it was written,
     /// but the last one that went to the background was not, or a GPU has skipped steps unasked.
     pub fn save(&mut self, snapshot: Snapshot<'_>) -> Result<PathBuf> {
+        if !self.ranks.is_first() {
+            let optimizer = snapshot.checked()?.source;
+            optimizer.map_or(Ok(()), AdamW::check_skips)?;
+            return Ok(self.folder.path.clone());
+        }
         let (snapshot, earlier) = self.admit(snapshot)?;
         let optimizer = snapshot.source;
         let path = self.folder.commit(snapshot)?;
@@ -126,6 +135,9 @@ impl Checkpoints {
     /// A value cannot be serialized, or the folder is another run's. Or the one before was not
     /// written; this one is tried all the same.
     pub fn save_in_background(&mut self, snapshot: Snapshot<'_>) -> Result<()> {
+        if !self.ranks.is_first() {
+            return snapshot.checked().map(drop);
+        }
         let (snapshot, earlier) = self.admit(snapshot)?;
         let writer = match &mut self.writer {
             Some(writer) => writer,
@@ -151,8 +163,7 @@ impl Checkpoints {
     ///
     /// All are damaged, or one cannot be read or is newer than this release. Those of [`wait`](Self::wait).
     pub fn newest(&mut self) -> Result<Option<Checkpoint>> {
-        self.wait()?;
-        self.first_sound(self.folder.newest_first()?)
+        self.find(Folder::newest_first)
     }
 
     /// The sound checkpoint with the best metric, if any has one.
@@ -161,15 +172,33 @@ impl Checkpoints {
     ///
     /// [`keep_best`](Self::keep_best) was never called for this folder. Those of [`newest`](Self::newest).
     pub fn best(&mut self) -> Result<Option<Checkpoint>> {
-        let best = (self.folder.retention.keep_best).ok_or(CheckpointError::NoRanking)?;
-        self.wait()?;
-        self.first_sound(self.folder.best_first(best)?)
+        self.find(|folder| {
+            folder.best_first(
+                folder
+                    .retention
+                    .keep_best
+                    .ok_or(CheckpointError::NoRanking)?,
+            )
+        })
     }
 
     /// What was wrong with each checkpoint that has been passed over. Their folders are renamed to
     /// `damaged-…`, and never deleted.
     pub fn damaged(&self) -> &[CheckpointError] {
         &self.damaged
+    }
+
+    fn find(
+        &mut self,
+        list: impl FnOnce(&Folder) -> Result<Vec<PathBuf>>,
+    ) -> Result<Option<Checkpoint>> {
+        let found = match self.ranks.is_first() {
+            true => self
+                .wait()
+                .and_then(|_| self.first_sound(list(&self.folder)?)),
+            false => Ok(None),
+        };
+        Checkpoint::of_first(&self.ranks, found)
     }
 
     fn first_sound(&mut self, candidates: Vec<PathBuf>) -> Result<Option<Checkpoint>> {
@@ -208,11 +237,35 @@ impl Checkpoints {
     }
 }
 
+/// Also makes the folder.
+fn lock(path: &Path) -> Result<File> {
+    let missing: Vec<_> = path.ancestors().take_while(|path| !path.exists()).collect();
+    let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join(LOCK)));
+    let lock = lock.map_err(CheckpointError::io(path))?;
+    (missing.into_iter().filter_map(Path::parent)).try_for_each(sync)?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            return Err(CheckpointError::Locked {
+                path: path.to_owned(),
+            });
+        }
+        Err(TryLockError::Error(cause)) if cause.kind() == io::ErrorKind::Unsupported => {
+            log::warn!(
+                "{} cannot be locked, so keep other runs out of it",
+                path.display()
+            );
+        }
+        Err(TryLockError::Error(cause)) => return Err(CheckpointError::io(path)(cause)),
+    }
+    Ok(lock)
+}
+
 impl Drop for Checkpoints {
     fn drop(&mut self) {
         let last = self.wait();
         // A child process that is just starting shares the lock, so closing might not release it.
-        let _ = self.lock.unlock();
+        let _ = self.lock.as_ref().map(File::unlock);
         match last {
             Err(error) if thread::panicking() => log::error!("{error}"),
             Err(error) => panic!("{error}"),

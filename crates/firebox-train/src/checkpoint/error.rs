@@ -86,6 +86,9 @@ pub enum CheckpointError {
     /// The thread that wrote a checkpoint panicked, as Burn does on a lost device.
     #[error("the writing thread panicked")]
     Panicked,
+    /// Rank 0 could not hand a checkpoint to the others.
+    #[error(transparent)]
+    Ranks(#[from] firebox_ranks::Error),
     /// The optimizer's state does not fit the model or the settings, its device cannot be read, or
     /// that has skipped steps.
     #[error(transparent)]

@@ -30,13 +30,17 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    /// With the rule that its newest checkpoint was saved under.
-    pub fn open(path: PathBuf) -> Result<Self> {
-        let mut folder = Self {
+    pub fn unread(path: PathBuf) -> Self {
+        Self {
             frozen: FrozenFiles::new(path.clone()),
             retention: Retention::default(),
             path,
-        };
+        }
+    }
+
+    /// With the rule that its newest checkpoint was saved under.
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let mut folder = Self::unread(path);
         if let Some((_, newest)) = folder.readable()?.first() {
             folder.retention = newest.retention;
         }

@@ -1,4 +1,4 @@
-//! One checkpoint of everything that a run needs to go on. docs/checkpoints.md has the format.
+//! One checkpoint of everything that a run needs to go on. docs/formats.md has the format.
 
 mod checkpoints;
 mod error;

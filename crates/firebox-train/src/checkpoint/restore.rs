@@ -18,7 +18,7 @@ use crate::{
     recipe::{Lineage, Recipe},
     seeding::Draws,
     step::Step,
-    tensors::{Output, Tensors},
+    tensors::{StepOutput, Tensors},
 };
 
 /// What a restore did.
@@ -45,7 +45,7 @@ impl Checkpoint {
     /// A parameter is missing on either side or differs in shape or dtype; an adapter's alpha or the
     /// size of a group differs; or the optimizer keeps other moments than were saved. Nothing has
     /// changed then.
-    pub fn restore<M: Module, B: Tensors, O: Output>(
+    pub fn restore<M: Module, B: Tensors, O: StepOutput>(
         &self,
         step: &mut Step<M, B, O>,
     ) -> Result<Restored> {
@@ -59,7 +59,7 @@ impl Checkpoint {
     /// # Errors
     ///
     /// A parameter differs in dtype or an adapter in alpha, or the optimizer keeps other moments.
-    pub fn restore_partial<M: Module, B: Tensors, O: Output>(
+    pub fn restore_partial<M: Module, B: Tensors, O: StepOutput>(
         &self,
         step: &mut Step<M, B, O>,
     ) -> Result<Restored> {
@@ -99,7 +99,7 @@ impl Checkpoint {
         Ok(weights.table.write_into(model))
     }
 
-    fn restore_step<M: Module, B: Tensors, O: Output>(
+    fn restore_step<M: Module, B: Tensors, O: StepOutput>(
         &self,
         step: &mut Step<M, B, O>,
         matching: Matching,
@@ -130,7 +130,12 @@ impl Checkpoint {
         let mut accumulator = self.accumulator(&weights)?;
         // The last thing that can fail, and the first that changes anything.
         let path = self.path.join(OPTIMIZER);
-        let optimizer = (recipe.optimizer).load_parameters(path, &weights.table, matching)?;
+        let received = self
+            .received
+            .as_ref()
+            .and_then(|parts| parts.get(OPTIMIZER));
+        let optimizer =
+            (recipe.optimizer).load_parameters(path, received, &weights.table, matching)?;
 
         // A fresh parameter has no share in the group's sums.
         let has_unknown_scale = optimizer.other_loss_scale && accumulator.loss_scale.is_none();
@@ -142,6 +147,13 @@ impl Checkpoint {
         let (table, device) = (Parameters::of(&model), model.devices().pop());
         let mean = self.manifest.loss.as_ref().zip(device);
         recipe.mean = (mean.map(|(mean, device)| mean.upload(&device))).unwrap_or_default();
+        if let Some(replica) = &mut recipe.replica {
+            replica.go_on_from(self.manifest.batches);
+            // An unfinished group was saved by one process, and must count once.
+            if !replica.ranks.is_first() {
+                (accumulator.sums, accumulator.weight) = Default::default();
+            }
+        }
         recipe.accumulator = accumulator;
         recipe.batches = self.manifest.batches;
         recipe.lineage = Lineage::new(Some(self.manifest.author()));

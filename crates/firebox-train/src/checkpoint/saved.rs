@@ -2,6 +2,7 @@ use std::{
     collections::BTreeMap,
     fmt, fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use burn::{
@@ -9,6 +10,7 @@ use burn::{
     tensor::Bytes,
 };
 use ciborium::Value;
+use firebox_ranks::Ranks;
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -21,6 +23,24 @@ use super::{
 pub struct Checkpoint {
     pub(super) path: PathBuf,
     pub(super) manifest: Manifest,
+    /// On a rank that has it from rank 0, and may not see that disk.
+    pub(super) received: Option<Parts>,
+}
+
+/// The bytes of a checkpoint's files.
+#[derive(Clone)]
+pub(super) struct Parts(Arc<BTreeMap<String, Vec<u8>>>);
+
+impl Parts {
+    pub fn get(&self, part: &str) -> Option<&[u8]> {
+        self.0.get(part).map(Vec::as_slice)
+    }
+}
+
+impl fmt::Debug for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.keys().fmt(f)
+    }
 }
 
 impl Checkpoint {
@@ -35,7 +55,38 @@ impl Checkpoint {
         fs::read_dir(&path).map_err(CheckpointError::io(&path))?;
         let manifest = Manifest::read(&path)?;
         manifest.verify(&path)?;
-        Ok(Self { path, manifest })
+        Ok(Self {
+            path,
+            manifest,
+            received: None,
+        })
+    }
+
+    /// Gives every rank what rank 0 has `found`.
+    pub(super) fn of_first(ranks: &Ranks, found: Result<Option<Self>>) -> Result<Option<Self>> {
+        if ranks.size() == 1 {
+            return found;
+        }
+        let found = found.inspect_err(|error| ranks.fail(error))?;
+        let outline = (found.as_ref())
+            .map(|it| (it.path.to_string_lossy().into_owned(), it.manifest.clone()));
+        let Some((path, manifest)) = ranks.broadcast(&outline)? else {
+            return Ok(None);
+        };
+        let mut parts = BTreeMap::new();
+        for part in manifest.files.keys() {
+            let own = found.as_ref().map_or(Ok(None), |found| found.part(part));
+            let own = own.inspect_err(|error| ranks.fail(error))?;
+            parts.insert(
+                part.clone(),
+                ranks.broadcast_bytes(&own.unwrap_or_default())?,
+            );
+        }
+        Ok(found.or(Some(Self {
+            path: path.into(),
+            manifest,
+            received: Some(Parts(Arc::new(parts))),
+        })))
     }
 
     /// Its folder.
@@ -103,7 +154,10 @@ impl Checkpoint {
     }
 
     pub(super) fn part(&self, part: &str) -> Result<Option<Vec<u8>>> {
-        self.manifest.part(&self.path, part)
+        match &self.received {
+            Some(parts) => Ok(parts.get(part).map(<[u8]>::to_vec)),
+            None => self.manifest.part(&self.path, part),
+        }
     }
 
     pub(super) fn damaged(&self, part: &str, reason: impl fmt::Display) -> CheckpointError {

@@ -26,7 +26,7 @@ use crate::{
     mean::Mean,
     recipe::{Lineage, Recipe},
     step::Step,
-    tensors::{Output, Tensors},
+    tensors::{StepOutput, Tensors},
 };
 
 /// A run between two batches, for [`Checkpoints`](crate::Checkpoints) to save. Taking one reads
@@ -39,7 +39,7 @@ pub struct Snapshot<'a> {
     /// The run's optimizer, unless this has let go of it.
     pub(super) source: Option<&'a AdamW>,
     pub(super) lineage: Lineage,
-    /// A value that could not be serialized.
+    /// What cannot be saved, such as a value that could not be serialized.
     refusal: Option<CheckpointError>,
 }
 
@@ -56,7 +56,7 @@ struct Contents {
     values: BTreeMap<String, Value>,
 }
 
-impl<M: Module, B: Tensors, O: Output> Step<M, B, O> {
+impl<M: Module, B: Tensors, O: StepOutput> Step<M, B, O> {
     /// The model and the recipe as they are now, to save as a checkpoint.
     pub fn snapshot(&self) -> Snapshot<'_> {
         Snapshot::new(&self.weights(), self.recipe())
@@ -107,7 +107,10 @@ impl<'a> Snapshot<'a> {
             optimizer: recipe.optimizer.snapshot(),
             source: Some(&recipe.optimizer),
             lineage: recipe.lineage,
-            refusal: None,
+            refusal: (recipe.replica.is_some() && group.batches > 0).then(|| {
+                let reason = "each rank has its own part of it; save when `accumulated()` is 0";
+                CheckpointError::unsavable("the unfinished group", reason)
+            }),
         }
     }
 

@@ -6,10 +6,7 @@ use std::{
 };
 
 use burn::{
-    backend::{
-        Dispatch, DispatchTensor, TensorMetadata,
-        ops::{BoolTensorOps, FloatTensorOps, IntTensorOps, QTensorOps},
-    },
+    backend::{DispatchTensor, TensorMetadata},
     module::ParamId,
     tensor::{BoolStore, DType, TensorData},
 };
@@ -22,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::error::CheckpointError;
-use crate::finite::first_non_finite;
+use crate::{finite::first_non_finite, tensors::upload};
 
 const RECORDS_KEY: &str = "firebox_train.parameters";
 const BOOL: DType = DType::Bool(BoolStore::Native);
@@ -294,13 +291,7 @@ impl<'a> TensorFile<'a> {
         if is_integer(dtype) && !holds(dtype, &stored) {
             return Err(format!("its values do not fit the model's {}", dtype.name()).into());
         }
-        let (data, device) = (stored.try_cast(dtype)?, beside.device());
-        Ok(match dtype {
-            DType::Bool(_) => Dispatch::bool_from_data(data, &device),
-            DType::QFloat(_) => Dispatch::q_from_data(data, &device),
-            _ if is_integer(dtype) => Dispatch::int_from_data(data, &device),
-            _ => Dispatch::float_from_data(data, &device),
-        })
+        Ok(upload(stored.try_cast(dtype)?, beside))
     }
 }
 

@@ -37,7 +37,7 @@ use crate::{
     finite::read,
     pass::{Gradients, Outcome},
     report::Mode,
-    tensors::{Output, replace},
+    tensors::{StepOutput, replace},
 };
 
 /// A replay's results may differ from the eager ones by this share of their norm, where a device
@@ -59,7 +59,7 @@ pub(super) struct Recording<O> {
     updated: Arc<[usize]>,
 }
 
-impl<O: Output> Recording<O> {
+impl<O: StepOutput> Recording<O> {
     /// Records the program of `traced` for these weights, and changes none of them. The first
     /// recording makes `statistics`.
     pub fn new(

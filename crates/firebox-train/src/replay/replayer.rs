@@ -20,7 +20,7 @@ use crate::{
     pass::{Gradients, Outcome},
     report::Reason,
     statistics::Statistics,
-    tensors::{Output, Tensors, replace},
+    tensors::{StepOutput, Tensors, replace},
     work::Work,
 };
 
@@ -70,7 +70,7 @@ pub(crate) struct Replayer<O> {
     statistics: Option<StatisticBuffers>,
 }
 
-impl<O: Output> Replayer<O> {
+impl<O: StepOutput> Replayer<O> {
     pub fn new(model: &impl Module) -> Self {
         Self {
             max_recordings: 8,
@@ -388,7 +388,7 @@ impl<O> Drop for Replayer<O> {
     }
 }
 
-fn tracer<'a, M, B, O: Output>(
+fn tracer<'a, M, B, O: StepOutput>(
     fusion: &'a Fusion,
     work: &'a Work<'_, M, B, O>,
 ) -> Tracer<'a, M, B, O> {

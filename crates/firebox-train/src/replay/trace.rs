@@ -29,7 +29,7 @@ use crate::{
     pass::{self, Closure, Inputs},
     report::Reason,
     statistics::{Statistics, Verdict, choose},
-    tensors::{Output, Tensors, replace},
+    tensors::{StepOutput, Tensors, replace},
 };
 
 /// A pass that has run.
@@ -51,7 +51,7 @@ pub(super) struct Tracer<'a, M, B, O> {
     pub seed: Option<u64>,
 }
 
-impl<M: Module, B: Tensors, O: Output> Tracer<'_, M, B, O> {
+impl<M: Module, B: Tensors, O: StepOutput> Tracer<'_, M, B, O> {
     /// Runs the pass with `batch` for the tensors of `inputs`. The model has a trainable weight.
     /// The program is given the state's tensors, and then the batch's.
     pub fn trace(

@@ -9,6 +9,7 @@ mod models;
 mod neighbours;
 mod non_finite;
 mod optimizer;
+mod ranks;
 mod recipe;
 mod seeds;
 mod shapes;

@@ -1,19 +1,8 @@
 //! Accumulation, the average and the loss scale, in a `Step` and in a loop, against
 //! `fixtures/make_recipe.py`.
 
-use std::{
-    sync::{Mutex, mpsc},
-    thread,
-};
-
-use burn::{
-    backend::{Dispatch, ops::FloatTensorOps},
-    module::Param,
-    nn::Linear,
-    prelude::*,
-    tensor::DType,
-};
-use firebox_adam::{AdamW, AdamWBuilder, params::Parameters};
+use burn::{module::Param, nn::Linear, prelude::*, tensor::DType};
+use firebox_adam::{AdamW, AdamWBuilder};
 use firebox_train::{Average, DynamicLossScale, Recipe, Step};
 use serde_json::Value;
 
@@ -234,65 +223,6 @@ fn a_layer_that_is_frozen_within_a_group_stays() {
     let (before, after) = (linear(device), step.into_model().unwrap());
     assert_eq!(weights(&after.bias), weights(&before.bias));
     assert_ne!(weights(&after.weight), weights(&before.weight));
-}
-
-/// Each group of the fixture is dealt to two threads, of which the second gets none of the last.
-#[test]
-fn ranks_that_reduce_their_gradients_equal_one_process() {
-    let device = &cpus()[0];
-    let [(to_first, first), (to_second, second)] = [(); 2].map(|()| mpsc::channel());
-    let rank = |rank: usize, outbox: mpsc::Sender<_>, inbox: mpsc::Receiver<_>| {
-        let inbox = Mutex::new(inbox);
-        let reduce = move |table: &mut Parameters, weight: f64| {
-            let ours: Vec<_> = table.iter().map(|row| row.gradient().cloned()).collect();
-            outbox.send((ours.clone(), weight)).unwrap();
-            let (theirs, their_weight): (Vec<_>, f64) = inbox.lock().unwrap().recv()?;
-            table.take_gradients();
-            let keys: Vec<_> = table.iter().map(|row| row.key()).collect();
-            for (grads, share) in [(ours, weight), (theirs, their_weight)] {
-                let share = share / (weight + their_weight);
-                let scaled = |grad| Dispatch::float_mul_scalar(grad, share.into());
-                let grads = keys.iter().zip(grads);
-                table.add_gradients(grads.filter_map(|(&key, grad)| Some((key, scaled(grad?)))))?;
-            }
-            Ok(())
-        };
-        let recipe = Recipe::new(settings().build().unwrap()).accumulate(9);
-        let mut step = Step::new(linear(device), recipe.reduce(reduce), loss);
-        for (index, batch) in uneven(device).enumerate() {
-            if usize::from(index % 3 == 2) == rank {
-                step.run(RATE, batch).unwrap();
-            }
-            if index % 3 == 2 || index == 13 {
-                step.finish_group(RATE).unwrap();
-            }
-        }
-        weights(&step.into_model().unwrap())
-    };
-    thread::scope(|scope| {
-        let other = scope.spawn(|| rank(1, to_first, second));
-        let found = rank(0, to_second, first);
-        assert_close(&found, &expected("/large_batches"));
-        assert_eq!(other.join().unwrap(), found);
-    });
-}
-
-/// As between ranks, the bias's gradient goes through the host. The weight's stays where it is.
-#[test]
-fn what_reduce_makes_of_replayed_gradients_reaches_the_update() {
-    let Some(device) = wgpu() else { return };
-    let reduce = |table: &mut Parameters, weight: f64| {
-        let mut grads = table.take_gradients();
-        let bias = Tensor::<1>::from_dispatch(grads[1].1.clone());
-        let summed = Tensor::<1>::from_data(bias.to_data(), &bias.device()) + weight / 8.0;
-        grads[1].1 = summed.into_dispatch();
-        Ok(table.add_gradients(grads)?)
-    };
-    for group in [1, 2] {
-        let recipe = || Recipe::new(adamw()).accumulate(group).reduce(reduce);
-        let report = replays_like_eager(|| linear(&device), recipe, loss, || steady(12, &device));
-        assert!(report.replayed >= 7, "{report:?}");
-    }
 }
 
 fn overflowing(device: &Device) -> impl Iterator<Item = Batch> {

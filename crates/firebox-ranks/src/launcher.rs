@@ -1,7 +1,17 @@
-//! Finds a process's [`Shard`] in the variables that its launcher has set.
+//! Finds a process's [`Place`] in the variables that its launcher has set.
 
 use crate::error::Error;
-use crate::shard::Shard;
+
+/// Which of a job's processes this one is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Its number among all, from 0.
+    pub rank: usize,
+    /// The number of processes.
+    pub size: usize,
+    /// Its number on its own machine, if that is known.
+    pub local_rank: Option<usize>,
+}
 
 struct Launcher {
     rank: &'static str,
@@ -42,11 +52,41 @@ const LAST_LAUNCHED_STEP: usize = 0xffff_fff0;
 
 const WAY_OUT: &str = "set RANK and WORLD_SIZE, or use `Shard::new`";
 
-impl Shard {
+impl Place {
+    /// The only process.
+    pub const ALONE: Self = Self {
+        rank: 0,
+        size: 1,
+        local_rank: Some(0),
+    };
+
+    /// Whether a process with the variables that `lookup` gives may train without asking for others.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotJoined`], if a launcher has started several processes or may have.
+    pub fn check_alone(lookup: impl Fn(&str) -> Option<String>) -> Result<(), Error> {
+        // torchrun's names are plain words, which a script may use for something else.
+        let is_plain = |name: &str| ["RANK", "WORLD_SIZE", "LOCAL_RANK"].contains(&name);
+        let place = match Self::from_variables(&lookup) {
+            Err(Error::Launcher { variable, .. }) if is_plain(variable) => {
+                Self::from_variables(|name| lookup(name).filter(|_| !is_plain(name)))
+            }
+            other => other,
+        };
+        match place {
+            Ok(Self { size: 1, .. }) => Ok(()),
+            Ok(Self { rank, size, .. }) => {
+                Err(Error::NotJoined(format!("this is rank {rank} of {size}")))
+            }
+            Err(error) => Err(Error::NotJoined(error.to_string())),
+        }
+    }
+
     /// Reads the variables of torchrun, Open MPI, a PMI launcher such as MPICH's and Intel MPI's, or
     /// Slurm, in that order of preference.
     ///
-    /// Gives [`Shard::ALONE`] without a launcher, in a Slurm batch script outside `srun`, and in a
+    /// Gives [`Place::ALONE`] without a launcher, in a Slurm batch script outside `srun`, and in a
     /// shell from `salloc` or `srun --pty`, so one program runs either way. Variables that show a
     /// launcher but not this process's place are an error.
     pub fn from_env() -> Result<Self, Error> {
@@ -59,15 +99,15 @@ impl Shard {
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let variables = Variables(&lookup);
         // Innermost first: torchrun and mpirun often run inside a Slurm job, and inherit its variables.
-        if let Some(shard) = variables.shard(&TORCHRUN)? {
-            return Ok(variables.with_outer_local_rank(shard));
+        if let Some(place) = variables.place(&TORCHRUN)? {
+            return Ok(variables.with_outer_local_rank(place));
         }
-        let shard = match variables.shard(&OPEN_MPI)? {
-            Some(shard) => variables.with_outer_local_rank(shard),
+        let place = match variables.place(&OPEN_MPI)? {
+            Some(place) => variables.with_outer_local_rank(place),
             None => variables.under_pmi_or_slurm()?,
         };
-        variables.check_local_rank(shard)?;
-        Ok(shard)
+        variables.check_local_rank(place)?;
+        Ok(place)
     }
 }
 
@@ -85,7 +125,7 @@ impl Variables<'_> {
         };
         match text.trim().parse() {
             Ok(number) => Ok(Some(number)),
-            Err(_) => Err(Error::invalid(
+            Err(_) => Err(Error::launcher(
                 name,
                 format!("expected a whole number, found {text:?}"),
             )),
@@ -93,66 +133,70 @@ impl Variables<'_> {
     }
 
     /// `None` if `launcher` has not set a rank.
-    fn shard(&self, launcher: &Launcher) -> Result<Option<Shard>, Error> {
+    fn place(&self, launcher: &Launcher) -> Result<Option<Place>, Error> {
         let Some(rank) = self.number(&[launcher.rank])? else {
             return Ok(None);
         };
         let Some(world_size) = self.number(launcher.world_size)? else {
             let missing = launcher.world_size.join(" or ");
-            return Err(Error::invalid(
+            return Err(Error::launcher(
                 launcher.rank,
                 format!("it is set without {missing}"),
             ));
         };
-        let shard = Shard::new(rank, world_size).map_err(|error| match error {
-            Error::InvalidSetting { setting, reason } => {
-                Error::invalid(launcher.rank, format!("{setting}: {reason}"))
-            }
-            other => other,
-        })?;
-        Ok(Some(
-            shard.with_local_rank(self.number(launcher.local_rank)?),
-        ))
+        if rank >= world_size {
+            let reason =
+                format!("rank: expected less than the world size {world_size}, found {rank}");
+            return Err(Error::launcher(launcher.rank, reason));
+        }
+        Ok(Some(Place {
+            rank,
+            size: world_size,
+            local_rank: self.number(launcher.local_rank)?,
+        }))
     }
 
     /// A launcher may leave the local rank to the one that started it, as PMI does to `srun`.
-    fn with_outer_local_rank(&self, shard: Shard) -> Shard {
+    fn with_outer_local_rank(&self, place: Place) -> Place {
         let outer = [OPEN_MPI, PMI, SLURM].iter().find_map(|launcher| {
-            let outer = self.shard(launcher).ok()??;
-            outer.local_rank().filter(|_| is_same_place(outer, shard))
+            let outer = self.place(launcher).ok()??;
+            outer.local_rank.filter(|_| is_same_place(outer, place))
         });
-        shard.with_local_rank(shard.local_rank().or(outer))
+        Place {
+            local_rank: place.local_rank.or(outer),
+            ..place
+        }
     }
 
-    fn under_pmi_or_slurm(&self) -> Result<Shard, Error> {
+    fn under_pmi_or_slurm(&self) -> Result<Place, Error> {
         let task = if self.is_outside_slurm_step()? {
             None
         } else {
-            self.shard(&SLURM)?
+            self.place(&SLURM)?
         };
         if self.is_set("PMI_SIZE")
-            && let Some(shard) = self.shard(&PMI)?
+            && let Some(place) = self.place(&PMI)?
         {
             // `srun --mpi=pmi2` repeats its task's place there, and sets no local rank of PMI's.
             let is_sruns =
-                shard.local_rank().is_none() && task.is_some_and(|task| is_same_place(task, shard));
+                place.local_rank.is_none() && task.is_some_and(|task| is_same_place(task, place));
             if !is_sruns {
-                return Ok(self.with_outer_local_rank(shard));
+                return Ok(self.with_outer_local_rank(place));
             }
         }
         for name in RANKS_WITHOUT_SIZE {
             if let Some(rank) = self.number(&[name])?
-                && task.is_none_or(|task| task.rank() != rank)
+                && task.is_none_or(|task| task.rank != rank)
             {
                 let reason = format!(
                     "it is {rank}, but no variable says how many processes there are; {WAY_OUT}"
                 );
-                return Err(Error::invalid(name, reason));
+                return Err(Error::launcher(name, reason));
             }
         }
         match task {
             Some(task) if !self.is_typed_at_shell(task)? => Ok(task),
-            _ => Ok(Shard::ALONE),
+            _ => Ok(Place::ALONE),
         }
     }
 
@@ -175,8 +219,8 @@ impl Variables<'_> {
     /// `SLURM_PTY_PORT` does not prove that case: `srun --pty program` sets it too, and every step
     /// started from such a shell inherits it. But a first task leads a process group, which a script's
     /// children stay in and an interactive shell's commands leave.
-    fn is_typed_at_shell(&self, task: Shard) -> Result<bool, Error> {
-        if task.rank() > 0 || task.world_size() == 1 || !self.is_set("SLURM_PTY_PORT") {
+    fn is_typed_at_shell(&self, task: Place) -> Result<bool, Error> {
+        if task.rank > 0 || task.size == 1 || !self.is_set("SLURM_PTY_PORT") {
             return Ok(false);
         }
         let Some(task_id) = self.number(&["SLURM_TASK_PID"])? else {
@@ -185,38 +229,38 @@ impl Variables<'_> {
         match Process::current() {
             Some(process) if process.group == task_id => Ok(false),
             Some(process) if process.has_terminal => Ok(true),
-            _ => Err(Error::invalid(
+            _ => Err(Error::launcher(
                 "SLURM_PTY_PORT",
                 format!(
                     "cannot tell whether this process runs alone in a shell from `srun --pty`, or is \
                      the first of {} tasks; {WAY_OUT}",
-                    task.world_size()
+                    task.size
                 ),
             )),
         }
     }
 
     /// `LOCAL_RANK` without `RANK` is from a launcher of one machine's processes, unless a script has
-    /// copied it from the launcher that gave `shard`.
-    fn check_local_rank(&self, shard: Shard) -> Result<(), Error> {
+    /// copied it from the launcher that gave `place`.
+    fn check_local_rank(&self, place: Place) -> Result<(), Error> {
         let Some(local_rank) = self.number(TORCHRUN.local_rank)? else {
             return Ok(());
         };
         let world_size = self.number(TORCHRUN.world_size)?;
-        if world_size.is_none_or(|size| size == shard.world_size())
-            && shard.local_rank().is_none_or(|rank| rank == local_rank)
+        if world_size.is_none_or(|size| size == place.size)
+            && place.local_rank.is_none_or(|rank| rank == local_rank)
         {
             return Ok(());
         }
         let reason = format!(
             "it is {local_rank}, but no variable gives this process's rank among all; {WAY_OUT}"
         );
-        Err(Error::invalid("LOCAL_RANK", reason))
+        Err(Error::launcher("LOCAL_RANK", reason))
     }
 }
 
-fn is_same_place(one: Shard, other: Shard) -> bool {
-    (one.rank(), one.world_size()) == (other.rank(), other.world_size())
+fn is_same_place(one: Place, other: Place) -> bool {
+    (one.rank, one.size) == (other.rank, other.size)
 }
 
 struct Process {

@@ -1,0 +1,69 @@
+//! Two network namespaces with a cable between them, as two machines.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
+
+pub const ADDRESSES: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
+
+/// Named after this process, and deleted on drop.
+pub struct Hosts([String; 2]);
+
+fn ip(arguments: &str) -> bool {
+    let status = Command::new("ip").args(arguments.split(' ')).status();
+    status.is_ok_and(|status| status.success())
+}
+
+impl Hosts {
+    /// None without the right to make namespaces.
+    pub fn new() -> Option<Self> {
+        let hosts = Self([0, 1].map(|host| format!("firebox-{}-{host}", std::process::id())));
+        let [first, second] = &hosts.0;
+        let mut commands = vec![
+            format!("netns add {first}"),
+            format!("netns add {second}"),
+            format!("link add cable netns {first} type veth peer name cable netns {second}"),
+        ];
+        for (name, address) in hosts.0.iter().zip(ADDRESSES) {
+            commands.push(format!("-n {name} address add {address}/24 dev cable"));
+            commands.extend(["cable", "lo"].map(|link| format!("-n {name} link set {link} up")));
+        }
+        commands.iter().all(|command| ip(command)).then_some(hosts)
+    }
+
+    /// A launcher on the first host. Where it would call ssh, it enters the second.
+    pub fn launcher(&self, folder: &Path) -> String {
+        let ([first, second], agent) = (&self.0, folder.join("agent"));
+        let enter =
+            format!("exec ip netns exec {second} unshare --uts sh -c \"hostname second; $*\"");
+        fs::write(&agent, format!("#!/bin/sh\nshift\n{enter}\n")).unwrap();
+        fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
+        let [a, b] = ADDRESSES;
+        format!(
+            "ip netns exec {first} mpirun --mca plm_rsh_agent ./agent --mca btl tcp,self --bind-to none --host {a}:1,{b}:2 -n 3"
+        )
+    }
+
+    pub fn cut_cable(&self) {
+        assert!(ip(&format!("-n {} link set cable down", self.0[1])));
+    }
+
+    pub fn processes(&self) -> usize {
+        let pids = |name: &String| {
+            Command::new("ip")
+                .args(["netns", "pids", name])
+                .output()
+                .unwrap()
+        };
+        self.0
+            .iter()
+            .map(|name| String::from_utf8_lossy(&pids(name).stdout).lines().count())
+            .sum()
+    }
+}
+
+impl Drop for Hosts {
+    fn drop(&mut self) {
+        self.0
+            .iter()
+            .for_each(|name| _ = ip(&format!("netns delete {name}")));
+    }
+}
