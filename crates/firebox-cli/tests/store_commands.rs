@@ -92,6 +92,49 @@ fn key_files_may_have_any_line_ending_and_a_byte_order_mark() {
 }
 
 #[test]
+fn space_around_the_lines_of_a_key_file_gives_the_clean_files_result() {
+    let desk = Desk::new();
+    desk.write("clean.txt", "a\nb b\nc\n");
+    desk.write("typed.txt", "a  \r\n  b b\t\r\nc\u{a0}");
+    for input in ["version1.npy --rows", "kinds.parquet --columns flag"] {
+        let [clean, typed] = ["clean", "typed"].map(|name| {
+            let said = desk.run(&format!("import s {input} --keys {name}.txt"), 0);
+            let listing = desk.run("ls s --long", 0);
+            desk.run(&format!("rm s --keys {name}.txt"), 0);
+            assert_eq!(desk.run("ls s", 0), "");
+            (said, listing)
+        });
+        assert!(clean.1.starts_with("a\t"), "{clean:?}");
+        assert_eq!(typed, clean);
+    }
+}
+
+#[test]
+fn space_that_may_belong_to_a_key_is_refused() {
+    let desk = Desk::new();
+    desk.write("twice.txt", "a\na \nb\n");
+    desk.assert_refused(
+        "import s version1.npy --rows --keys twice.txt",
+        "lines 1 and 2 both hold the key `a`; space around a line is no part of its key",
+    );
+
+    for key in ["a", "a ", "b", "c"] {
+        desk.open("s").put(key, &[Field::bytes(b"old")]).unwrap();
+    }
+    desk.write("keys.txt", "a \nb\nc\n");
+    let cause = r"the store has a record `a\x20` with that space";
+    desk.assert_refused(
+        "import s version1.npy --rows --keys keys.txt --replace",
+        cause,
+    );
+    desk.assert_refused("rm s --keys keys.txt", cause);
+    desk.assert_refused("export s out.npz --rows", r"`a\x20` cannot be a line");
+    for key in ["a", "a ", "b", "c"] {
+        desk.assert_record("s", key, &[Field::bytes(b"old")]);
+    }
+}
+
+#[test]
 fn a_refused_import_names_the_cause_and_changes_nothing() {
     let desk = Desk::new();
     desk.run("import s version1.npy", 0);

@@ -56,7 +56,11 @@ pub fn run(args: &Args, settings: &StoreBuilder) -> Result<()> {
         add(key.as_encoded_bytes()).with_context(|| format!("the key `{}`", key.display()))?;
     }
     if let Some(path) = &args.key_file {
-        keys::file::read(path, |key| add(key.as_bytes()))?;
+        keys::file::read(path, |key, spaced| {
+            let advice = "delete the space, or write the key as `ls` shows it and add --escaped";
+            keys::file::check_unambiguous(&store, spaced.as_slice(), advice)?;
+            add(key.as_bytes())
+        })?;
     }
     if !args.ignore_missing {
         for keys in batches(list.keys()?) {

@@ -35,19 +35,26 @@ pub struct Rows<'a> {
     series: Vec<Series<'a>>,
     source: KeySource<'a>,
     keys: KeyList,
+    /// The lines of a key file that have space around their keys.
+    spaced: KeyList,
     scratch: &'a Path,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(source: KeySource<'a>, scratch: &'a Path) -> Result<Self> {
         let mut keys = KeyList::new(temporary_file(scratch)?);
+        let mut spaced = KeyList::new(temporary_file(scratch)?);
         if let KeySource::File(path) = source {
-            keys::file::read(path, |key| keys.push(key.as_bytes()))?;
+            keys::file::read(path, |key, line| {
+                keys.push(key.as_bytes())?;
+                line.map_or(Ok(()), |line| spaced.push(line.as_bytes()))
+            })?;
         }
         Ok(Self {
             series: Vec::new(),
             source,
             keys,
+            spaced,
             scratch,
         })
     }
@@ -158,8 +165,12 @@ impl<'a> Rows<'a> {
                         repeat.places.map(|place| place + 1),
                         display_key(&repeat.key),
                     );
+                    let note = match self.spaced.len() {
+                        0 => "",
+                        _ => "; space around a line is no part of its key",
+                    };
                     bail!(
-                        "cannot take keys from {path}: lines {a} and {b} both hold the key `{key}`"
+                        "cannot take keys from {path}: lines {a} and {b} both hold the key `{key}`{note}"
                     );
                 }
                 ensure!(is_whole, "{path} has {keys} for {rows}");
@@ -200,6 +211,10 @@ impl<'a> Rows<'a> {
         let mut left = self.series[0].rows();
         if left == 0 {
             return Ok(());
+        }
+        for lines in batches(self.spaced.keys()?) {
+            let advice = "delete the space, or take the keys from a table's column";
+            keys::file::check_unambiguous(sink.store(), &lines?, advice)?;
         }
         let stored = match self.fields().all(Evidence::is_complete) {
             true => Vec::new(),

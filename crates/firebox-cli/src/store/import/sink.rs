@@ -83,6 +83,10 @@ impl<'a> Sink<'a> {
         })
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// The fields of the store's first record, if it has one.
     pub fn stored_fields(&self) -> Result<Vec<Evidence>> {
         let first = self.store.records()?.next().transpose()?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{DecoderResult, UTF_8};
-use firebox_store::{MAX_KEY_LEN, display_key};
+use firebox_store::{MAX_KEY_LEN, Store, display_key};
 
 const MARK: char = '\u{feff}';
 
@@ -18,18 +18,22 @@ pub fn beside(rows: &Path) -> PathBuf {
 /// The key as a line, unless [`read`] would give back something else.
 pub fn as_line(key: &[u8]) -> Option<&str> {
     let line = str::from_utf8(key).ok()?;
-    let is_lost =
-        line.trim().is_empty() || line.starts_with(MARK) || line.contains(['\n', '\r', '\0']);
+    let is_lost = line.is_empty()
+        || line.trim() != line
+        || line.starts_with(MARK)
+        || line.contains(['\n', '\r', '\0']);
     (!is_lost).then_some(line)
 }
 
-/// Visits each key. The file is read once, so it may be a pipe.
-pub fn read(path: &Path, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    let (mut first_blank, mut has_warned) = (None, false);
+/// Visits each key, and its whole line if that has space around the key. The file is read once, so
+/// it may be a pipe.
+pub fn read(path: &Path, mut visit: impl FnMut(&str, Option<&str>) -> Result<()>) -> Result<()> {
+    let mut first_blank = None;
     let read = for_each_line(path, |line, number| {
         // Files that were joined with `cat` have a mark at the start of each part.
-        let key = line.trim_start_matches(MARK);
-        if key.trim().is_empty() {
+        let line = line.trim_start_matches(MARK);
+        let key = line.trim();
+        if key.is_empty() {
             first_blank.get_or_insert(number);
             return Ok(());
         }
@@ -40,16 +44,22 @@ pub fn read(path: &Path, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()
             !key.contains('\0'),
             "line {number} holds a zero byte; save the file as UTF-8"
         );
-        if key.trim() != key && !std::mem::replace(&mut has_warned, true) {
-            log::warn!(
-                "line {number} of {}, `{}`, has space around it, which stays part of the key",
-                path.display(),
-                display_key(key.as_bytes())
-            );
-        }
-        visit(key).with_context(|| format!("line {number}"))
+        visit(key, (key != line).then_some(line)).with_context(|| format!("line {number}"))
     });
     read.with_context(|| format!("cannot take keys from {}", path.display()))
+}
+
+/// Refuses lines with space around their keys that `store` has as keys, space and all.
+pub fn check_unambiguous(store: &Store, lines: &[impl AsRef<[u8]>], advice: &str) -> Result<()> {
+    for (line, is_key) in lines.iter().zip(store.contains_many(lines)?) {
+        ensure!(
+            !is_key,
+            "space around a line is no part of its key, but the store has a record `{}` with that \
+             space, so the line could mean either; {advice}",
+            display_key(line.as_ref())
+        );
+    }
+    Ok(())
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell writes.
