@@ -17,7 +17,7 @@ pub const MAX_FIELDS: usize = 1024;
 /// The most bytes in a record's tensors together.
 pub const MAX_RECORD_BYTES: u64 = 16 << 30;
 /// The most bytes that one call may write, with keys and headers.
-pub const MAX_BATCH_BYTES: u64 = 32 << 30;
+pub(crate) const MAX_BATCH_BYTES: u64 = 32 << 30;
 
 /// One named tensor of a record, borrowed. Its bytes are little-endian and row-major.
 #[derive(Clone, PartialEq, Eq)]

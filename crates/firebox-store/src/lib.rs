@@ -15,7 +15,6 @@ mod index;
 mod layout;
 mod output;
 mod pending;
-mod progress;
 mod read;
 mod record;
 mod scan;
@@ -33,17 +32,11 @@ pub use builder::{ReadMode, StoreBuilder, WriteMode};
 pub use dtype::DType;
 pub use error::{Damage, Error, Result, display_key};
 pub use field::{
-    DEFAULT_FIELD, Field, MAX_BATCH_BYTES, MAX_FIELDS, MAX_KEY_LEN, MAX_NAME_LEN, MAX_RANK,
-    MAX_RECORD_BYTES,
+    DEFAULT_FIELD, Field, MAX_FIELDS, MAX_KEY_LEN, MAX_NAME_LEN, MAX_RANK, MAX_RECORD_BYTES,
 };
-pub use format::FORMAT_VERSION;
-pub use progress::Progress;
-pub use read::{Column, Gathered, Keys, Lookup, Records};
+pub use read::{Column, Gathered, Keys, Lookup, Progress, Records};
 pub use record::Record;
 pub use spelling::spell_key;
 pub use store::{Info, Store};
-// For firebox-cache, whose copies of rows wait for memory as a gather's would.
-#[doc(hidden)]
-pub use sys::prefetch;
 pub use verify::Verified;
 pub use write::{Compacted, Merged, Repaired};

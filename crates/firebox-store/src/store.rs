@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::engine::{Engine, Look};
 use crate::folder::{Disk, Name, RealDisk};
+use crate::format::FORMAT_VERSION;
 use crate::handle::Handle;
 use crate::read::{self, Live, Located, Place};
 use crate::write::{self, Batch, Changes};
 use crate::{
-    Column, Compacted, Damage, FORMAT_VERSION, Field, Gathered, Keys, Lookup, Merged, Progress,
-    Record, Records, Repaired, Result, StoreBuilder, Verified, verify,
+    Column, Compacted, Damage, Field, Gathered, Keys, Lookup, Merged, Progress, Record, Records,
+    Repaired, Result, StoreBuilder, Verified, verify,
 };
 
 /// A durable map from byte keys to records of named tensors.

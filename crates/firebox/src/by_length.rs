@@ -9,8 +9,8 @@ pub trait ByLength: Dataset<Self::Item> + Sized + 'static {
     /// One item.
     type Item: 'static;
 
-    /// The length of each item, and the data set with its batches padded to one of `sizes`.
-    #[doc(hidden)]
+    /// The length of each item, and the data set with its batches padded to one of `sizes`. Implement
+    /// this for a data set of your own; its lengths must be those before padding.
     fn padded_to(self, sizes: &[usize]) -> Result<(Vec<usize>, Self)>;
 
     /// Starts a loader that [shuffles by length](Builder::shuffle_by_length), and whose batches are

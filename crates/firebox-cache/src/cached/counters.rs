@@ -33,12 +33,6 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// The share of rows that were hits, or `None` before the first row.
-    pub fn hit_rate(&self) -> Option<f64> {
-        let rows = self.hits + self.misses;
-        (rows > 0).then(|| self.hits as f64 / rows as f64)
-    }
-
     pub(super) fn miss(&mut self, miss: Miss) {
         self.misses += 1;
         match miss {

@@ -69,17 +69,21 @@ impl RowSource<'_> {
 
 /// A data set that can be made [`Resident`](crate::Resident): [`Features`], and what [`Labeled`] and
 /// [`Joined`] make of those. It cannot be implemented elsewhere.
-pub trait ToResident {
+pub trait ToResident: Rows {
     /// What [`RowBatcher`](crate::RowBatcher) makes of its items, resident or not.
     type Batch: Output;
+}
 
-    #[doc(hidden)]
+/// Seals [`ToResident`], since no other crate can name it.
+pub trait Rows {
     fn row_source(&self, device: &Device) -> Result<RowSource<'_>>;
 }
 
 impl<O: Output> ToResident for Features<O> {
     type Batch = O;
+}
 
+impl<O: Output> Rows for Features<O> {
     fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
         Ok(RowSource {
             rows: self.rows(),
@@ -92,7 +96,9 @@ impl<O: Output> ToResident for Features<O> {
 
 impl<D: ToResident, L: Collate<Batch: Output> + Clone> ToResident for Labeled<D, L> {
     type Batch = Batch<D::Batch, L::Batch>;
+}
 
+impl<D: ToResident, L: Collate<Batch: Output> + Clone> Rows for Labeled<D, L> {
     fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
         let features = self.features().row_source(device)?;
         if features.rows == 0 {
@@ -107,7 +113,9 @@ impl<D: ToResident, L: Collate<Batch: Output> + Clone> ToResident for Labeled<D,
 
 impl<A: ToResident, B: ToResident> ToResident for Joined<A, B> {
     type Batch = (A::Batch, B::Batch);
+}
 
+impl<A: ToResident, B: ToResident> Rows for Joined<A, B> {
     fn row_source(&self, device: &Device) -> Result<RowSource<'_>> {
         Ok(self
             .left

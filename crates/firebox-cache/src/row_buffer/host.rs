@@ -4,13 +4,14 @@
 //! That spares the index tensor of a `select`, and ndarray's slow way of running one.
 
 use burn::tensor::TensorData;
-use firebox_backend::prefer_huge;
+use firebox_backend::{Isa, Vectors, prefer_huge, vectorize};
 
 use crate::tensors::{Column, Field, Form, Misfit, Outline, RowView};
 
 /// While a row is copied, this much of a later one is fetched. The processor finds the rest itself.
 const PREFETCHED_BYTES: usize = 4096;
 const ROWS_AHEAD: usize = 2;
+const CACHE_LINE: usize = 64;
 
 /// Rows that follow each other, and have one type and shape.
 struct Run {
@@ -94,12 +95,16 @@ impl HostColumn {
         let (Outline { dtype, shape, .. }, size) = (&run.outline, run.row_bytes());
         let mut bytes = (field.buffers).lend(*dtype, rows.len() * shape.num_elements());
         let values = |row: usize| &self.bytes[row * size..][..size];
-        for (position, target) in bytes.chunks_exact_mut(size.max(1)).enumerate() {
-            if let Some(&later) = rows.get(position + ROWS_AHEAD) {
-                firebox_store::prefetch(&values(later)[..size.min(PREFETCHED_BYTES)]);
+        vectorize!(Vectors::current(), |isa| {
+            for (position, target) in bytes.chunks_exact_mut(size.max(1)).enumerate() {
+                if let Some(&later) = rows.get(position + ROWS_AHEAD) {
+                    for line in values(later)[..size.min(PREFETCHED_BYTES)].chunks(CACHE_LINE) {
+                        isa.prefetch(line.as_ptr().cast());
+                    }
+                }
+                target.copy_from_slice(values(rows[position]));
             }
-            target.copy_from_slice(values(rows[position]));
-        }
+        });
         let shape = [&[rows.len()], shape.as_slice()].concat();
         Ok(Column::Stacked(TensorData::from_bytes(
             bytes, shape, *dtype,

@@ -147,3 +147,24 @@ pub(crate) fn kind_of(dtype: DType) -> Kind {
         Kind::Float
     }
 }
+
+/// The named tensors that an [`Output`](super::Output) type consists of, in order.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub(super) fields: Vec<Field>,
+    pub(super) path: Vec<&'static str>,
+}
+
+impl Layout {
+    pub(crate) fn tensor(&mut self, kind: Kind, row_rank: usize, form: Form) {
+        self.fields.push(Field {
+            name: self.path.join("."),
+            kind,
+            row_rank,
+            form,
+            default_float: false,
+            padded_lengths: Default::default(),
+            buffers: Default::default(),
+        });
+    }
+}

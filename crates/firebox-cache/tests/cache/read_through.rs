@@ -27,7 +27,6 @@ fn only_misses_are_loaded_each_once_and_rows_come_in_the_callers_order() {
             (counters.bytes_written, counters.bytes_read),
             (4 * 12, 4 * 12)
         );
-        assert_eq!(counters.hit_rate(), Some(7.0 / 11.0));
     }
 }
 

@@ -82,7 +82,7 @@ impl Head {
             directory_checksum: reader.u32()?,
         };
         reader.u32()?;
-        let possible = preamble_len(head.count as usize)..=crate::MAX_BATCH_BYTES;
+        let possible = preamble_len(head.count as usize)..=crate::field::MAX_BATCH_BYTES;
         (reader.u64()? == head_checksum(bytes, seed, at) && possible.contains(&head.len))
             .then_some(head)
     }

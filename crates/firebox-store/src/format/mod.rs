@@ -13,7 +13,7 @@ use std::path::Path;
 use crate::{Error, Result};
 
 /// The version of the file format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 /// No format will have a higher number, so one is damage.
 const LAST_VERSION: u32 = 255;
 /// A file's signature and version.

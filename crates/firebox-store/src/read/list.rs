@@ -9,7 +9,17 @@ use crate::format::{Entry, Seed};
 use crate::layout::Layout;
 use crate::source::Source;
 use crate::state::{State, Walk};
-use crate::{Damage, Error, MAX_KEY_LEN, Progress, Record, Result};
+use crate::{Damage, Error, MAX_KEY_LEN, Record, Result};
+
+/// How far a long operation has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The units that are done: bytes for a verification, and records otherwise.
+    pub done: u64,
+    /// The units in all.
+    pub total: u64,
+}
 
 /// The key in the frame at an entry's location, if it is the entry's key.
 fn read_key(layout: &Layout, entry: Entry) -> Result<Vec<u8>> {

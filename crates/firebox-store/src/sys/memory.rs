@@ -75,7 +75,7 @@ impl Mapping {
 
 /// Asks the processor to start loading `bytes` into its cache. Only a hint.
 #[inline]
-pub fn prefetch(bytes: &[u8]) {
+pub(crate) fn prefetch(bytes: &[u8]) {
     for line in bytes.chunks(CACHE_LINE) {
         prefetch_line(line.as_ptr());
     }

@@ -6,11 +6,10 @@ mod crc_x86;
 mod file;
 mod fork;
 mod memory;
-mod permissions;
 
 pub(crate) use crc::{Crc, checksum};
-pub(crate) use file::{FileId, is_unsupported, read_exact_at, start_writeback, sync_folder};
+pub(crate) use file::{
+    FileId, create_like, is_unsupported, read_exact_at, start_writeback, sync_folder,
+};
 pub(crate) use fork::{PrivateFile, Process, without_fork};
-pub(crate) use memory::Mapping;
-pub use memory::prefetch;
-pub(crate) use permissions::create_like;
+pub(crate) use memory::{Mapping, prefetch};

@@ -1,11 +1,12 @@
 //! The changes of one call, checked and ready to become a commit.
 
 use crate::bytes::{Buffer, Bytes};
+use crate::field::MAX_BATCH_BYTES;
 use crate::field::{check_key, check_limit, check_record};
 use crate::format::commit::{self, Item};
 use crate::format::{DigestMap, Seed, frame};
 use crate::output::Output;
-use crate::{Error, Field, MAX_BATCH_BYTES, Result, display_key};
+use crate::{Error, Field, Result, display_key};
 
 /// What one call writes.
 #[derive(Clone, Copy)]

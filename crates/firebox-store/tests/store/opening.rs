@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use firebox_store::{DType, Error, FORMAT_VERSION, Field, Store};
+use firebox_store::{DType, Error, Field, Store};
 
 use crate::support::*;
 
@@ -38,12 +38,12 @@ fn a_newer_format_is_refused_untouched() {
         .values_mut()
         .filter(|bytes| bytes.starts_with(b"FBOX"))
     {
-        bytes[8..12].copy_from_slice(&(FORMAT_VERSION + 1).to_le_bytes());
+        bytes[8..12].copy_from_slice(&2_u32.to_le_bytes());
     }
     for _ in ["with its manifest", "without"] {
         let folder = restore(&newer);
         let error = Store::open(&folder).unwrap_err();
-        assert!(matches!(error, Error::NewerFormat { found, .. } if found == FORMAT_VERSION + 1));
+        assert!(matches!(error, Error::NewerFormat { found: 2, .. }));
         assert_eq!(files(&folder), newer);
         newer.remove("firebox.manifest");
     }
