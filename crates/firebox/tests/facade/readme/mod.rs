@@ -1,4 +1,4 @@
-//! Runs the program that the READMEs open with. `xtask/tests/readme.rs` keeps their copies equal to it.
+//! Runs the program that the READMEs open with. A test in `docs/blocks` keeps their copies equal to it.
 
 use std::path::Path;
 use std::process::Command;

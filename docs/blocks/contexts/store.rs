@@ -1,0 +1,7 @@
+fn block(
+    keys: Vec<String>,
+    bytes: &[u8],
+) -> anyhow::Result<()> {
+    BLOCK
+    Ok(())
+}
