@@ -8,7 +8,7 @@ mod watch;
 
 use std::sync::OnceLock;
 
-use firebox_ranks::Place;
+use firebox_ranks::{Collectives, Place};
 pub use firebox_ranks::{Error, Ranks};
 pub use watch::Limits;
 
@@ -38,19 +38,19 @@ pub fn world_with(limits: Limits) -> Result<Ranks, Error> {
 }
 
 fn start(limits: Limits) -> Result<Ranks, Error> {
+    let launch = Place::check_alone();
     let link = Link::start(limits)?;
     let ranks = Ranks::new(link.clone());
     exit::leave_at_exit(link.clone(), ranks.clone());
     if ranks.size() > 1 {
         link.watch()?;
         cores::divide(&ranks, link.machine)?;
-    } else if let Err(Error::NotJoined(launch)) =
-        Place::check_alone(|name| std::env::var(name).ok())
-    {
+    } else if let Err(Error::NotJoined(launch)) = launch {
         return Err(Error::Start(format!(
             "a launcher has started several ({launch}), but MPI finds this one alone; \
              use the `mpirun` of the MPI that the program was built with, or `srun --mpi=pmix`"
         )));
     }
+    link.place().declare();
     Ok(ranks)
 }

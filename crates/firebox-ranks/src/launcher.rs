@@ -1,6 +1,10 @@
 //! Finds a process's [`Place`] in the variables that its launcher has set.
 
+use std::{env, sync::OnceLock};
+
 use crate::error::Error;
+
+static DECLARED: OnceLock<Place> = OnceLock::new();
 
 /// Which of a job's processes this one is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,12 +64,26 @@ impl Place {
         local_rank: Some(0),
     };
 
-    /// Whether a process with the variables that `lookup` gives may train without asking for others.
+    /// For a transport, which knows best. From now on this is what [`from_env`](Self::from_env) gives:
+    /// starting MPI without a launcher sets some of a launcher's variables.
+    pub fn declare(self) {
+        let _ = DECLARED.set(self);
+    }
+
+    /// Whether this process may train without a word about other ranks.
     ///
     /// # Errors
     ///
     /// [`Error::NotJoined`], if a launcher has started several processes or may have.
-    pub fn check_alone(lookup: impl Fn(&str) -> Option<String>) -> Result<(), Error> {
+    pub fn check_alone() -> Result<(), Error> {
+        match DECLARED.get() {
+            Some(place) => place.check_size(),
+            None => Self::check_variables(|name| env::var(name).ok()),
+        }
+    }
+
+    /// As [`check_alone`](Self::check_alone), with the variables that `lookup` gives.
+    pub fn check_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<(), Error> {
         // torchrun's names are plain words, which a script may use for something else.
         let is_plain = |name: &str| ["RANK", "WORLD_SIZE", "LOCAL_RANK"].contains(&name);
         let place = match Self::from_variables(&lookup) {
@@ -74,12 +92,17 @@ impl Place {
             }
             other => other,
         };
-        match place {
-            Ok(Self { size: 1, .. }) => Ok(()),
-            Ok(Self { rank, size, .. }) => {
+        place
+            .map_err(|doubt| Error::NotJoined(doubt.to_string()))?
+            .check_size()
+    }
+
+    fn check_size(&self) -> Result<(), Error> {
+        match *self {
+            Self { size: 1, .. } => Ok(()),
+            Self { rank, size, .. } => {
                 Err(Error::NotJoined(format!("this is rank {rank} of {size}")))
             }
-            Err(error) => Err(Error::NotJoined(error.to_string())),
         }
     }
 
@@ -90,9 +113,10 @@ impl Place {
     /// shell from `salloc` or `srun --pty`, so one program runs either way. Variables that show a
     /// launcher but not this process's place are an error.
     pub fn from_env() -> Result<Self, Error> {
-        Self::from_variables(|name| {
-            std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-        })
+        let lookup = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
+        DECLARED
+            .get()
+            .map_or_else(|| Self::from_variables(lookup), |&place| Ok(place))
     }
 
     /// As [`from_env`](Self::from_env), with the variables that `lookup` gives.

@@ -100,7 +100,7 @@ fn all_ranks_learn_which_setting_differs() {
 fn only_a_launcher_with_several_ranks_forbids_training_alone() {
     let check = |variables: &[(&str, &str)]| {
         let lookup = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
-        Place::check_alone(lookup).is_ok()
+        Place::check_variables(lookup).is_ok()
     };
     assert!(check(&[]));
     // As a script that trains adapters might set it.

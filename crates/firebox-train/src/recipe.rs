@@ -1,4 +1,4 @@
-use std::{env, fmt, sync::LazyLock};
+use std::{fmt, sync::LazyLock};
 
 use burn::{
     lr_scheduler::module_lr_scheduler::ModuleLearningRate,
@@ -162,7 +162,7 @@ impl Recipe {
     /// The ranks have other models or settings, or have not been joined.
     pub fn check_ranks(&self) -> Result<(), firebox_ranks::Error> {
         static LAUNCH: LazyLock<Result<(), firebox_ranks::Error>> =
-            LazyLock::new(|| Place::check_alone(|name| env::var(name).ok()));
+            LazyLock::new(Place::check_alone);
         match &self.replica {
             Some(replica) => replica.refusal.clone().map_or(Ok(()), Err),
             None if self.is_independent => Ok(()),

@@ -132,7 +132,7 @@ impl StepOutput for Tensor<1> {
     }
 }
 
-/// What a step's closure returns: an [`StepOutput`], or a `Result` of one.
+/// What a step's closure returns: a [`StepOutput`], or a `Result` of one.
 pub trait IntoOutput {
     /// The output.
     type Output: StepOutput;

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! That folder is Debian's `dataset-fashion-mnist`. Stop the program at any moment and start it
-//! again: it goes on from its last checkpoint.
+//! again: it goes on from its last checkpoint. Built with `--features mpi`, it also runs under `mpirun`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -99,7 +99,7 @@ fn main() -> Result<()> {
         .upload_with(ImageBatcher, &device)
         .batch_size(250);
 
-    let fitted = Fit::new(
+    let fit = Fit::new(
         Cnn::new(&device),
         train.build()?,
         |cnn, (images, labels)| {
@@ -111,8 +111,10 @@ fn main() -> Result<()> {
     .rate(Schedule::cosine(3e-3).warm_up(0.05))
     .validate(test.build()?)
     .folder(run)
-    .checkpoint_every(Duration::from_secs(10))
-    .epochs(4)?;
+    .checkpoint_every(Duration::from_secs(10));
+    #[cfg(feature = "mpi")]
+    let fit = fit.ranks(firebox::mpi::world()?);
+    let fitted = fit.epochs(4)?;
 
     // The last model's, because the best would have been picked by the test images.
     let last = fitted.history.last().context("nothing was logged")?;

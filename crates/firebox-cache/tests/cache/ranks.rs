@@ -96,7 +96,7 @@ fn long_rows_of_different_lengths_reach_the_other_ranks() {
         let forward = |module: &Scale, x: Tensor<2>| {
             let lengths = values(x.clone())
                 .chunks(3)
-                .map(|row| 1000 - row[2] as usize)
+                .map(|row| (1000.0 - row[2]) as usize)
                 .collect();
             Padded::new(
                 module.forward(x).unsqueeze_dim::<3>(1).repeat_dim(1, 1004),
@@ -113,10 +113,7 @@ fn long_rows_of_different_lengths_reach_the_other_ranks() {
             .unwrap();
         for id in 0..5 {
             let row: Padded<3> = RowBatcher.batch(vec![data.get(id).unwrap()], &device);
-            assert_eq!(
-                values(row.values().clone()),
-                expected(&[id]).repeat(1000 + id)
-            );
+            assert_eq!(values(row.values), expected(&[id]).repeat(1000 + id));
         }
     });
 }

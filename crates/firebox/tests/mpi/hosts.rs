@@ -46,22 +46,31 @@ impl Hosts {
         assert!(ip(&format!("-n {} link set cable down", self.0[1])));
     }
 
-    pub fn processes(&self) -> usize {
-        let pids = |name: &String| {
-            Command::new("ip")
-                .args(["netns", "pids", name])
-                .output()
-                .unwrap()
+    /// Whether either host has a process of this program.
+    pub fn run(&self, program: &Path) -> bool {
+        let runs = |pid: &String| {
+            fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program)
         };
-        self.0
-            .iter()
-            .map(|name| String::from_utf8_lossy(&pids(name).stdout).lines().count())
-            .sum()
+        self.processes().iter().any(runs)
+    }
+
+    fn processes(&self) -> Vec<String> {
+        let list = |name| Command::new("ip").args(["netns", "pids", name]).output();
+        let lists = self.0.iter().filter_map(|name| list(name.as_str()).ok());
+        let pids =
+            String::from_iter(lists.map(|list| String::from_utf8_lossy(&list.stdout).into_owned()));
+        pids.lines().map(str::to_owned).collect()
     }
 }
 
 impl Drop for Hosts {
+    /// Open MPI's daemon outlives a cut cable by minutes.
     fn drop(&mut self) {
+        for pid in self.processes() {
+            let _ = Command::new("sh")
+                .args(["-c", &format!("kill -9 {pid}")])
+                .status();
+        }
         self.0
             .iter()
             .for_each(|name| _ = ip(&format!("netns delete {name}")));

@@ -6,7 +6,7 @@ mod rank;
 use std::{
     env, fs,
     path::Path,
-    process::{Command, Output},
+    process::{Command, Stdio},
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
     time::Duration,
@@ -28,7 +28,9 @@ fn mpirun(ranks: usize) -> String {
 
 /// A job that outlasts its two minutes has hung, and ends with status 124.
 fn launch(launcher: &str, folder: &Path, variables: &[(&str, &str)]) -> (Option<i32>, String) {
-    let Output { status, stderr, .. } = Command::new("timeout")
+    // A pipe would stay open for as long as a daemon of the launcher's lives.
+    let log = folder.join("stderr");
+    let status = Command::new("timeout")
         .args(["--kill-after=5", "120"])
         .args(launcher.split_whitespace())
         .arg(env::current_exe().unwrap())
@@ -41,9 +43,11 @@ fn launch(launcher: &str, folder: &Path, variables: &[(&str, &str)]) -> (Option<
         .envs(variables.iter().copied())
         .env_remove("RAYON_NUM_THREADS")
         .current_dir(folder)
-        .output()
+        .stdout(Stdio::null())
+        .stderr(fs::File::create(&log).unwrap())
+        .status()
         .unwrap();
-    (status.code(), String::from_utf8_lossy(&stderr).into_owned())
+    (status.code(), fs::read_to_string(log).unwrap())
 }
 
 #[track_caller]
@@ -232,25 +236,20 @@ fn two_hosts_train_over_tcp_and_a_cut_cable_ends_the_job_on_both() {
 
     let run = folder.path().join("rank-0/run");
     fs::remove_dir_all(&run).unwrap();
-    thread::scope(|scope| {
-        let job = scope.spawn(|| {
-            assert_fails(
-                &launcher,
-                folder.path(),
-                &[("TEST_FAULT", "hang")],
-                "rank 2 has been silent",
-            );
-        });
-        while !run.join("metrics.csv").exists() && !job.is_finished() {
+    let soon = |is_so: &dyn Fn() -> bool| {
+        (0..600).any(|_| {
             thread::sleep(Duration::from_millis(50));
-        }
-        hosts.cut_cable();
-    });
-    let has_ended = |_| {
-        hosts.processes() == 0 || {
-            thread::sleep(Duration::from_millis(500));
-            false
-        }
+            is_so()
+        })
     };
-    assert!((0..60).any(has_ended));
+    thread::scope(|scope| {
+        let job = scope.spawn(|| launch(&launcher, folder.path(), &[("TEST_FAULT", "hang")]));
+        assert!(soon(&|| run.join("metrics.csv").exists()));
+        hosts.cut_cable();
+        assert!(soon(&|| !hosts.run(&env::current_exe().unwrap())));
+        // `mpirun` would go on waiting for its daemon on the other host.
+        drop(hosts);
+        let (_, printed) = job.join().unwrap();
+        assert!(printed.contains("rank 2 has been silent"), "{printed}");
+    });
 }

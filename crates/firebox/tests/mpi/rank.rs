@@ -60,6 +60,7 @@ fn run() -> Result<()> {
         Ranks::alone()
     };
     let rank = ranks.rank();
+    assert!(!joins || firebox::loader::Shard::from_env()?.world_size() == ranks.size());
     // No two ranks see the same files.
     let home = format!("rank-{rank}");
 
