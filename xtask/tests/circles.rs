@@ -1,7 +1,8 @@
 //! No file of any crate imports itself by way of others.
 //!
-//! A path counts for the file that defines what it names, through any re-exports. A re-export
-//! alone is no import, and neither is anything under `#[cfg(test)]`.
+//! A path counts for the file that defines what it names, and for each file that re-exports it on
+//! the way, unless that is the user's own parent. A re-export alone is no import, and neither is
+//! anything under `#[cfg(test)]`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -92,25 +93,41 @@ impl Crate {
         }
     }
 
-    /// The module that defines what `path` names, if that is an item of this crate.
-    fn definer(&self, place: &[String], path: &[String], from_outside: bool) -> Option<&Module> {
-        let (first, rest) = path.split_first()?;
-        let module = self.0.get(place)?;
+    /// The modules that `path` leads through, ending with the one that defines what it names. There
+    /// are none unless that is an item of this crate.
+    fn route(&self, place: &[String], path: &[String], from_outside: bool) -> Vec<Segments> {
+        let (Some((first, rest)), Some(module)) = (path.split_first(), self.0.get(place)) else {
+            return Vec::new();
+        };
         let child = [place, std::slice::from_ref(first)].concat();
         match first.as_str() {
-            "crate" => self.definer(&[], rest, true),
-            "super" => self.definer(&place[..place.len() - 1], rest, true),
-            "self" => self.definer(place, rest, true),
-            _ if !rest.is_empty() && self.0.contains_key(&child) => {
-                self.definer(&child, rest, true)
-            }
+            "crate" => self.route(&[], rest, true),
+            "super" => self.route(&place[..place.len() - 1], rest, true),
+            "self" => self.route(place, rest, true),
+            _ if !rest.is_empty() && self.0.contains_key(&child) => self.route(&child, rest, true),
             _ => match module.imports.get(first) {
                 // As in `use anyhow::anyhow`.
-                Some(import) if import[0] == *first && !self.0.contains_key(&child) => None,
-                Some(import) => self.definer(place, &[import, rest].concat(), false),
-                None => (from_outside && !self.0.contains_key(&child)).then_some(module),
+                Some(import) if import[0] == *first && !self.0.contains_key(&child) => Vec::new(),
+                Some(import) => {
+                    let mut route = self.route(place, &[import, rest].concat(), false);
+                    if from_outside && !route.is_empty() {
+                        route.insert(0, place.to_vec());
+                    }
+                    route
+                }
+                None if from_outside && !self.0.contains_key(&child) => vec![place.to_vec()],
+                None => Vec::new(),
             },
         }
+    }
+
+    /// The files that the module at `place` needs for `path`.
+    fn files_for(&self, place: &[String], path: &[String]) -> Vec<&str> {
+        let mut route = self.route(place, path, false);
+        let definer = route.pop();
+        route.retain(|through| !place.starts_with(through));
+        let modules = route.into_iter().chain(definer);
+        modules.map(|module| &*self.0[&module].file).collect()
     }
 
     /// Each group of files that import each other.
@@ -118,7 +135,7 @@ impl Crate {
         let mut reach: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for (place, module) in &self.0 {
             let paths = module.paths.iter();
-            let files = paths.filter_map(|path| Some(&*self.definer(place, path, false)?.file));
+            let files = paths.flat_map(|path| self.files_for(place, path));
             let others = files.filter(|file| *file != module.file);
             reach.entry(&module.file).or_default().extend(others);
         }
@@ -206,11 +223,11 @@ fn no_files_import_each_other_in_a_circle() {
 #[test]
 fn a_circle_is_followed_through_re_exports_and_a_re_export_alone_is_none() {
     let src = Path::new(env!("CARGO_TARGET_TMPDIR")).join("circles");
-    fs::create_dir_all(&src).unwrap();
+    fs::create_dir_all(src.join("page")).unwrap();
     for (file, code) in [
         (
             "lib.rs",
-            "mod a; mod b; mod c; mod d; pub use {a::A, c::C, d::D}; pub struct Root;",
+            "mod a; mod b; mod c; mod d; mod chart; mod page; pub use {a::A, c::C, d::D}; pub struct Root;",
         ),
         (
             "a.rs",
@@ -225,11 +242,17 @@ fn a_circle_is_followed_through_re_exports_and_a_re_export_alone_is_none() {
             "use crate::A as First; pub struct C(Box<First>); #[cfg(test)] use crate::D;",
         ),
         ("d.rs", "/// Not [`crate::b`].\npub struct D(crate::A);"),
+        ("chart.rs", "pub struct Chart(crate::page::Plots);"),
+        (
+            "page.rs",
+            "mod table; pub use table::Plots; pub struct Page(crate::chart::Chart);",
+        ),
+        ("page/table.rs", "pub struct Plots;"),
     ] {
         fs::write(src.join(file), code).unwrap();
     }
     assert_eq!(
         Crate::read(&src).circles(),
-        [vec!["a.rs", "b.rs", "c.rs"]].into()
+        [vec!["a.rs", "b.rs", "c.rs"], vec!["chart.rs", "page.rs"]].into()
     );
 }

@@ -13,7 +13,7 @@ use firebox_adam::{
     params::{Parameters, Role},
 };
 use firebox_lora::Adapters;
-use firebox_measure::{Resident, Subject};
+use firebox_measure::{ResidentPages, Subject};
 use firebox_models::llama::{Llama, LlamaConfig};
 use firebox_nn::{IGNORED, Mask};
 use firebox_report::{Target, Unit};
@@ -88,7 +88,7 @@ impl Lora {
     fn measure(&self, cx: &Context, case: &Case) -> Result<()> {
         let (scratch, device) = (cx.scratch()?, cx.device().clone().autodiff());
         let [base, adapter, run] = ["base", "adapter", "run"].map(|it| scratch.path().join(it));
-        let before = Resident::read();
+        let before = ResidentPages::read();
         device.seed(0);
         self.write_base(&base, cx.device())?;
         let (model, files) =

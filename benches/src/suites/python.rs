@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use firebox_measure::{Comparison, Host, Subject};
+use firebox_measure::{Host, Subject, Timings};
 use firebox_report::Target;
 use firebox_stats::Estimate;
 use serde::Deserialize;
@@ -128,7 +128,7 @@ impl Python {
         job: &str,
         records: usize,
         samples: usize,
-    ) -> Result<Option<(Ready, Comparison)>> {
+    ) -> Result<Option<(Ready, Timings)>> {
         let folder = cx.scratch()?;
         let Some(mut peer) = cx.peer(include_str!("../../peers/python_stores.py"))? else {
             return Ok(None);
@@ -160,7 +160,7 @@ impl Python {
         case: &Case,
         records: usize,
         rivals: &[Rival],
-        measured: Option<(Ready, Comparison)>,
+        measured: Option<(Ready, Timings)>,
     ) -> Result<()> {
         let row = case.row(OURS).param("records", records);
         let row = row.param("width", self.width).param("batch", self.batch);
@@ -207,7 +207,7 @@ impl Python {
 }
 
 /// The time of a package's fastest subject ÷ ours.
-fn lead(comparison: &Comparison, package: &str) -> Result<Estimate> {
+fn lead(comparison: &Timings, package: &str) -> Result<Estimate> {
     let mut least = comparison.ratio(package, OURS)?;
     for outcome in comparison.outcomes() {
         if outcome.name.starts_with(package) {

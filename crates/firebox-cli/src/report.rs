@@ -21,7 +21,7 @@ enum Format {
     #[default]
     #[value(alias = "md")]
     Markdown,
-    /// Only the overview and the provenance, in Markdown
+    /// Only the overview, the targets and the provenance, in Markdown
     Summary,
     /// One self-contained page with charts
     Html,

@@ -1,18 +1,19 @@
 //! How subjects are measured, and in which order.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use firebox_stats::{MIN_SAMPLES_FOR_INTERVAL, paired_ratio};
 
 use crate::clock::{Clock, SystemClock, since};
-use crate::comparison::{Comparison, Difference};
 use crate::error::{Error, Failure};
 use crate::sampler::{Sampler, Turn, Warmup};
 use crate::span::Purpose;
 use crate::subject::Subject;
 use crate::sweep::{Sweep, SweepPoint};
 use crate::timing::Timing;
+use crate::timings::{Difference, Timings};
 
 const DEFAULT_SAMPLES: usize = 100;
 const DEFAULT_SAMPLES_IN_A_BUDGET: usize = 10_000;
@@ -23,6 +24,9 @@ const DEFAULT_LEAST_DIFFERENCE: f64 = 2.0;
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(3);
 /// However patient, a comparison takes at most this many times the rounds that it planned.
 const MAX_PASSES: usize = 32;
+/// Each look of `compare_until` widens the intervals, so they are few and far apart.
+const LOOKS: usize = 4;
+const GROWTH_BETWEEN_LOOKS: usize = 3;
 
 /// How far a measurement has come. Each subject's warm-up and each of its turns is a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,28 +84,44 @@ impl<'a> Bench<'a> {
     /// Measures one subject.
     pub fn run(&self, subject: Subject<'_>) -> Result<Timing, Failure> {
         let mut samplers = [Sampler::new(subject, &*self.clock)];
-        self.alternate(&mut samplers);
-        let [sampler] = samplers;
-        sampler.finish().result
+        self.take_planned_rounds(&mut samplers);
+        self.read_memory(&mut samplers);
+        samplers[0].result().result
     }
 
     /// Measures the subjects in rounds, in each of which every subject has a turn. One that
     /// returns an error or panics has failed, and the others go on.
-    pub fn compare<'s>(&self, subjects: impl IntoIterator<Item = Subject<'s>>) -> Comparison {
-        let mut samplers: Vec<Sampler<'_, 's>> = Vec::new();
-        for subject in subjects {
-            let taken = samplers
-                .iter()
-                .any(|earlier| earlier.name() == subject.name);
-            let mut sampler = Sampler::new(subject, &*self.clock);
-            if taken {
-                sampler.fail(Failure::new("an earlier subject has the same name"));
+    pub fn compare<'s>(&self, subjects: impl IntoIterator<Item = Subject<'s>>) -> Timings {
+        let mut samplers = self.samplers(subjects);
+        let taken = self.take_planned_rounds(&mut samplers);
+        self.go_on_while_unclear(&mut samplers, taken);
+        self.read_memory(&mut samplers);
+        self.timings(&samplers, 1)
+    }
+
+    /// As [`Bench::compare`], for a question of your own, such as whether a ratio clears a goal.
+    ///
+    /// While `is_answered` says no and the [patience](BenchBuilder::patience) lasts, the rounds
+    /// are tripled, up to three times. The intervals of the ratios are widened to allow for those
+    /// four looks, and need ten rounds. Without patience there is one look, and no widening.
+    pub fn compare_until<'s>(
+        &self,
+        subjects: impl IntoIterator<Item = Subject<'s>>,
+        is_answered: impl Fn(&Timings) -> bool,
+    ) -> Timings {
+        let mut samplers = self.samplers(subjects);
+        let mut taken = self.take_planned_rounds(&mut samplers);
+        let is_patient = self.start_waiting();
+        let looks = if is_patient() { LOOKS } else { 1 };
+        for _ in 1..looks {
+            if !is_patient() || is_answered(&self.timings(&samplers, looks)) {
+                break;
             }
-            samplers.push(sampler);
+            let planned = taken * GROWTH_BETWEEN_LOOKS;
+            taken = self.take_more_rounds(&mut samplers, taken..planned, &is_patient);
         }
-        self.alternate(&mut samplers);
-        let outcomes = samplers.into_iter().map(Sampler::finish).collect();
-        Comparison::new(outcomes, self.least_difference)
+        self.read_memory(&mut samplers);
+        self.timings(&samplers, looks)
     }
 
     /// Measures the subject that `subject` makes for each batch size. A size that fails, even while
@@ -128,7 +148,31 @@ impl<'a> Bench<'a> {
         Sweep::new(points.collect(), backend)
     }
 
-    fn alternate(&self, samplers: &mut [Sampler<'_, '_>]) {
+    fn samplers<'s>(
+        &self,
+        subjects: impl IntoIterator<Item = Subject<'s>>,
+    ) -> Vec<Sampler<'_, 's>> {
+        let mut samplers: Vec<Sampler<'_, 's>> = Vec::new();
+        for subject in subjects {
+            let taken = samplers
+                .iter()
+                .any(|earlier| earlier.name() == subject.name);
+            let mut sampler = Sampler::new(subject, &*self.clock);
+            if taken {
+                sampler.fail(Failure::new("an earlier subject has the same name"));
+            }
+            samplers.push(sampler);
+        }
+        samplers
+    }
+
+    fn timings(&self, samplers: &[Sampler<'_, '_>], looks: usize) -> Timings {
+        let results = samplers.iter().map(Sampler::result).collect();
+        Timings::new(results, self.least_difference, looks)
+    }
+
+    /// Warms up first. Returns the number of rounds, which a spent budget cuts short.
+    fn take_planned_rounds(&self, samplers: &mut [Sampler<'_, '_>]) -> usize {
         let (samples, rounds) = (self.sample_count(), self.round_count());
         let count = samplers.len();
         for (index, sampler) in samplers.iter_mut().enumerate() {
@@ -151,36 +195,55 @@ impl<'a> Bench<'a> {
                 break;
             }
         }
-        self.go_on_while_unclear(samplers, taken);
+        taken
+    }
+
+    fn read_memory(&self, samplers: &mut [Sampler<'_, '_>]) {
         if self.memory {
             samplers.iter_mut().for_each(Sampler::read_memory);
         }
     }
 
-    /// Repeats the planned rounds, and looks at the subjects between two passes.
-    fn go_on_while_unclear(&self, samplers: &mut [Sampler<'_, '_>], mut taken: usize) {
+    /// Returns whether the patience, counted from now, still lasts.
+    fn start_waiting(&self) -> impl Fn() -> bool {
         let patience = match (self.patience, self.samples, self.time_budget) {
             (None, None, None) => DEFAULT_PATIENCE,
             (patience, ..) => patience.unwrap_or_default(),
         };
-        let (samples, rounds) = (self.sample_count(), self.round_count());
         let start = self.clock.now();
-        let is_patient = || since(&*self.clock, start) < patience;
-        for _ in 1..MAX_PASSES.min(MAX_SAMPLES / samples) {
+        move || since(&*self.clock, start) < patience
+    }
+
+    /// Repeats the planned rounds, and looks at the subjects between two passes.
+    fn go_on_while_unclear(&self, samplers: &mut [Sampler<'_, '_>], mut taken: usize) {
+        let is_patient = self.start_waiting();
+        for _ in 1..MAX_PASSES.min(MAX_SAMPLES / self.sample_count()) {
             if !is_patient() || !self.is_unclear(samplers) {
                 break;
             }
-            samplers.iter_mut().for_each(|s| s.reserve(samples, rounds));
-            let planned = taken + rounds;
-            while taken < planned && is_patient() {
-                self.take_round(samplers, taken, planned);
-                taken += 1;
-            }
-            if taken < planned {
-                let total = samplers.len() * (planned + 1);
-                self.report(&samplers[0], total, total);
-            }
+            let planned = taken + self.round_count();
+            taken = self.take_more_rounds(samplers, taken..planned, &is_patient);
         }
+    }
+
+    /// Takes as many of `rounds` as the patience allows, and returns how many there are then.
+    fn take_more_rounds(
+        &self,
+        samplers: &mut [Sampler<'_, '_>],
+        rounds: Range<usize>,
+        is_patient: &dyn Fn() -> bool,
+    ) -> usize {
+        for round in rounds.clone() {
+            if let Some(sampler) = samplers.first().filter(|_| !is_patient()) {
+                let total = samplers.len() * (rounds.end + 1);
+                self.report(sampler, total, total);
+                return round;
+            }
+            let samples = self.sample_count().div_ceil(self.round_count());
+            samplers.iter_mut().for_each(|s| s.reserve(samples, 1));
+            self.take_round(samplers, round, rounds.end);
+        }
+        rounds.end
     }
 
     fn is_unclear(&self, samplers: &[Sampler<'_, '_>]) -> bool {
@@ -205,10 +268,9 @@ impl<'a> Bench<'a> {
                 Purpose::Sample
             },
         };
-        // Who goes first rotates, so that no subject always inherits the same one's caches.
         let count = samplers.len();
         for place in 0..count {
-            let sampler = &mut samplers[(round + place) % count];
+            let sampler = &mut samplers[whose_turn(round, place, count)];
             sampler.take_turn(turn);
             self.report(
                 sampler,
@@ -235,6 +297,20 @@ impl<'a> Bench<'a> {
             Some(_) => DEFAULT_SAMPLES_IN_A_BUDGET,
             None => DEFAULT_SAMPLES,
         })
+    }
+}
+
+/// The order of a Williams design: over the rounds, each subject is in each place equally often,
+/// and follows each of the others equally often. A subject inherits caches and threads that still
+/// spin from the one before it, and under a plain rotation that would always be the same one.
+fn whose_turn(round: usize, place: usize, count: usize) -> usize {
+    // The offsets run 0, 1, -1, 2, -2. An odd number of subjects needs their mirror image too.
+    let is_mirrored = count % 2 == 1 && round % 2 == 1;
+    let distance = place.div_ceil(2);
+    if (place % 2 == 1) != is_mirrored {
+        (round + distance) % count
+    } else {
+        (round + count - distance) % count
     }
 }
 
@@ -281,14 +357,15 @@ impl<'a> BenchBuilder<'a> {
     }
 
     /// Sets the difference, in percent, under which two subjects count as the
-    /// [same](Comparison::difference). The default is 2.
+    /// [same](Timings::difference). The default is 2.
     pub fn least_difference(mut self, percent: f64) -> Self {
         self.0.least_difference = percent;
         self
     }
 
     /// Lets a comparison go on for this long after its planned rounds, while the
-    /// [difference](Comparison::difference) of any two subjects is unclear.
+    /// [difference](Timings::difference) of any two subjects is unclear, or the question of
+    /// [`Bench::compare_until`] is open.
     ///
     /// The default is 3 s, or none if the samples or a time budget are set.
     pub fn patience(mut self, time: Duration) -> Self {

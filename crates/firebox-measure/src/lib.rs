@@ -4,7 +4,6 @@ mod bench;
 #[cfg(feature = "burn")]
 mod burn_support;
 mod clock;
-mod comparison;
 mod device;
 mod error;
 mod machine;
@@ -16,20 +15,21 @@ mod span;
 mod subject;
 mod sweep;
 mod timing;
+mod timings;
 
 pub use bench::{Bench, BenchBuilder, Progress};
 #[cfg(feature = "burn")]
 pub use burn_support::Computed;
 pub use clock::{Clock, SystemClock};
-pub use comparison::{Comparison, Difference, Outcome};
 pub use device::{Host, Pool, Syncable};
 pub use error::{BoxError, Error, Failure};
 pub use firebox_report::{Results, Row};
 pub use firebox_stats::{Estimate, Summary};
 pub use machine::{command_line, results, system, timestamp};
-pub use profiler::{Bottleneck, Phase, PhaseTime, Profile, Profiler};
-pub use resources::{CountingAllocator, CpuMeter, Heap, HeapWatch, Memory, Resident};
+pub use profiler::{BoundBy, Phase, PhaseTime, Profile, Profiler};
+pub use resources::{CountingAllocator, CpuMeter, Heap, HeapWatch, Memory, ResidentPages};
 pub use span::{Span, time};
 pub use subject::{Parameters, Subject};
 pub use sweep::{Sweep, SweepPoint};
 pub use timing::Timing;
+pub use timings::{Difference, SubjectResult, Timings};

@@ -3,10 +3,10 @@
 use firebox_report::{Better, Finding, Measurement, Results, Row, Unit};
 use firebox_stats::{Estimate, Percentile};
 
-use crate::comparison::{Comparison, Outcome};
 use crate::machine::results;
 use crate::sweep::{Sweep, SweepPoint};
 use crate::timing::Timing;
+use crate::timings::{SubjectResult, Timings};
 
 const TIME: &str = "time";
 const THROUGHPUT: &str = "throughput";
@@ -101,7 +101,7 @@ impl Timing {
     }
 }
 
-impl Comparison {
+impl Timings {
     /// Each subject's `time` row, measured or failed, with its paired ratios to the others.
     ///
     /// `row` gives the suite, case, backend and sizes; its subject is replaced.
@@ -128,7 +128,7 @@ impl Comparison {
 
     /// A whole results file: all the rows, the devices and the machine.
     ///
-    /// Unless a [baseline](Comparison::baseline) was named, the first subject is the baseline.
+    /// Unless a [baseline](Timings::baseline) was named, the first subject is the baseline.
     pub fn results(&self, suite: &str, case: &str) -> Results {
         let mut results = results();
         for backend in self
@@ -155,7 +155,7 @@ impl Comparison {
         results
     }
 
-    fn time_row(&self, outcome: &Outcome, row: &Row) -> Measurement {
+    fn time_row(&self, outcome: &SubjectResult, row: &Row) -> Measurement {
         let mut row = row.subject(&outcome.name);
         if self.baseline.as_ref() == Some(&outcome.name) {
             row = row.baseline();

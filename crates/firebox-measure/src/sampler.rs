@@ -5,12 +5,12 @@ use std::time::Duration;
 use firebox_stats::Summary;
 
 use crate::clock::{Clock, median_duration, nanos, since};
-use crate::comparison::Outcome;
 use crate::error::{Error, Failure};
 use crate::resources::{CpuTime, Memory};
 use crate::span::{Purpose, Reading, Span};
 use crate::subject::Subject;
 use crate::timing::Timing;
+use crate::timings::SubjectResult;
 
 /// Three windows span 300 ms, so a slow start that is shorter cannot pass for the steady state.
 const STEADY_WINDOW: Duration = Duration::from_millis(100);
@@ -135,14 +135,15 @@ impl<'c, 's> Sampler<'c, 's> {
         });
     }
 
-    pub fn finish(self) -> Outcome {
+    /// What has been measured so far.
+    pub fn result(&self) -> SubjectResult {
         let backend = Failure::catch(|| Ok(self.subject.device.backend())).unwrap_or_default();
-        let result = match self.failure {
-            Some(failure) => Err(failure),
-            None => self.log.into_timing(&self.subject).map_err(Failure::from),
+        let result = match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => self.log.timing(&self.subject).map_err(Failure::from),
         };
-        Outcome {
-            name: self.subject.name,
+        SubjectResult {
+            name: self.subject.name.clone(),
             backend,
             result,
         }
@@ -229,11 +230,11 @@ impl Log {
         rounds.collect()
     }
 
-    fn into_timing(self, subject: &Subject<'_>) -> Result<Timing, Error> {
+    fn timing(&self, subject: &Subject<'_>) -> Result<Timing, Error> {
         Ok(Timing {
             rounds: self.round_medians()?,
             summary: Summary::of(&self.samples)?,
-            samples: self.samples,
+            samples: self.samples.clone(),
             first_call: self.first_call,
             enqueue: median_duration(&self.enqueues),
             empty_sync: self.empty_sync,

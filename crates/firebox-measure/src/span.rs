@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::clock::{Clock, SystemClock, since};
 use crate::device::Syncable;
 use crate::error::{Error, Failure};
-use crate::resources::{CpuMeter, CpuTime, HeapWatch, Memory, Resident};
+use crate::resources::{CpuMeter, CpuTime, HeapWatch, Memory, ResidentPages};
 
 /// Times `work` once, from an idle device to an idle device, and hands back its output.
 pub fn time<T>(device: impl Syncable, work: impl FnOnce() -> T) -> Result<(T, Duration), Error> {
@@ -129,7 +129,7 @@ impl<'a> Span<'a> {
         if heap.map(|heap| heap.peak) >= earlier.map(|heap| heap.peak) {
             self.reading.memory = Some(Memory {
                 heap,
-                resident: Resident::read(),
+                resident: ResidentPages::read(),
                 pool: self.device.pool(),
             });
         }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use firebox_measure::{
-    Bench, CountingAllocator, CpuMeter, Error, HeapWatch, Host, Resident, Subject,
+    Bench, CountingAllocator, CpuMeter, Error, HeapWatch, Host, ResidentPages, Subject,
 };
 
 #[global_allocator]
@@ -93,9 +93,9 @@ fn a_subjects_heap_leaves_out_its_input() {
 }
 
 fn resident_pages_grow_when_they_are_touched() {
-    let before = Resident::read().unwrap();
+    let before = ResidentPages::read().unwrap();
     let _touched = black_box(vec![1_u8; 64 * MIB]);
-    let after = Resident::read().unwrap();
+    let after = ResidentPages::read().unwrap();
     assert!(
         after.total > before.total + 48 * MIB as u64,
         "{before:?}, then {after:?}"

@@ -1,6 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-mod atomic;
 mod compare;
 mod error;
 mod file;
@@ -12,12 +11,12 @@ mod render;
 mod speedup;
 mod terminal;
 
-pub use atomic::atomic_file;
 pub use compare::{Change, Comparison, ComparisonBuilder, Outcome, Side, Turns};
 pub use error::Error;
+pub use file::atomic_file;
 pub use model::{
-    Backend, Better, Bound, FORMAT, Finding, Measurement, Position, Ratio, Results, Row, RowId,
-    Series, Status, Suite, System, Target, Unit, Verdict,
+    Backend, Better, Bound, FORMAT, Finding, Highlight, Measurement, Position, Ratio, Results, Row,
+    RowId, Series, Status, Suite, System, Target, Unit, Verdict,
 };
 pub use speedup::Speedup;
 pub use terminal::{printable, printable_line};

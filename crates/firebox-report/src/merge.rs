@@ -36,6 +36,11 @@ impl Results {
                 self.suites.push(suite);
             }
         }
+        for highlight in take(&mut other.highlights) {
+            if !self.highlights.contains(&highlight) {
+                self.highlights.push(highlight);
+            }
+        }
         for id in take(&mut other.headlines) {
             if !self.headlines.contains(&id) {
                 self.headlines.push(id);

@@ -93,8 +93,13 @@ impl Estimate {
 ///
 /// The samples must be independent. The interval needs [`MIN_SAMPLES_FOR_INTERVAL`] of them.
 pub fn median_estimate(samples: &[f64]) -> Result<Estimate> {
+    median_with_tail(samples, TAIL)
+}
+
+/// `tail` is the chance that the truth lies beyond one given end of the interval.
+pub(crate) fn median_with_tail(samples: &[f64], tail: f64) -> Result<Estimate> {
     let sorted = sorted(samples)?;
-    let interval = samples_to_trim(sorted.len()).map(|trim| Interval {
+    let interval = samples_to_trim(sorted.len(), tail).map(|trim| Interval {
         low: sorted[trim],
         high: sorted[sorted.len() - 1 - trim],
     });
@@ -104,14 +109,14 @@ pub fn median_estimate(samples: &[f64]) -> Result<Estimate> {
     })
 }
 
-/// The largest k for which "at most k samples fall below the median" is no likelier than `TAIL`.
-fn samples_to_trim(count: usize) -> Option<usize> {
+/// The largest k for which "at most k samples fall below the median" is no likelier than `tail`.
+fn samples_to_trim(count: usize, tail: f64) -> Option<usize> {
     let ln_outcomes = count as f64 * std::f64::consts::LN_2;
     let mut chance = 0.0;
     (0..count)
         .take_while(|&below| {
             chance += (ln_binomial(count as u64, below as u64) - ln_outcomes).exp();
-            chance <= TAIL
+            chance <= tail
         })
         .last()
 }

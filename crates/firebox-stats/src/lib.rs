@@ -13,9 +13,9 @@ mod summary;
 pub use diagnostics::{Outliers, drift, outliers};
 pub use error::{Error, Result};
 pub use estimate::{CONFIDENCE, Estimate, Interval, MIN_SAMPLES_FOR_INTERVAL, median_estimate};
-pub use rank::mann_whitney;
-pub use ratio::{paired_ratio, unpaired_ratio};
+
+pub use ratio::{paired_ratio, paired_ratio_in_looks, unpaired_ratio};
 pub use recorder::Recorder;
 pub use regression::{Line, least_squares};
-pub use significance::{Test, holm, mean_difference, student_t, t_critical, t_p_value, welch_t};
+pub use significance::{holm, t_critical, t_p_value};
 pub use summary::{Percentile, Summary, coefficient_of_variation, mean, median, percentile};

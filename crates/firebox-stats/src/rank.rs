@@ -1,49 +1,13 @@
-//! The Mann-Whitney test, and the distribution of its U statistic.
+//! The distribution of Mann and Whitney's U statistic, which gives an unpaired ratio its interval.
 
 use std::f64::consts::SQRT_2;
 
-use statrs::function::erf::{erfc, erfc_inv};
+use statrs::function::erf::erfc_inv;
 
-use crate::error::Result;
 use crate::estimate::TAIL;
-use crate::significance::Test;
-use crate::summary::sorted;
 
 /// Up to this many pairs, U's distribution is counted; beyond it, it is close to normal.
 const EXACT_PAIRS: usize = 400;
-
-/// Tests whether one set's values tend to be larger than the other's, assuming no distribution.
-///
-/// The statistic is U of `a`. The p-value is exact for up to 400 pairs without ties; otherwise it
-/// is the normal approximation, corrected for ties and continuity.
-pub fn mann_whitney(a: &[f64], b: &[f64]) -> Result<Test> {
-    let (a, b) = (sorted(a)?, sorted(b)?);
-    let statistic: f64 = a
-        .iter()
-        .map(|x| (b.partition_point(|y| y < x) + b.partition_point(|y| y <= x)) as f64 / 2.0)
-        .sum();
-    let pairs = a.len() as f64 * b.len() as f64;
-    let nearer_tail = statistic.min(pairs - statistic);
-    let ties: f64 = sorted(&[&a[..], &b[..]].concat())?
-        .chunk_by(|x, y| x == y)
-        .map(|tied| (tied.len() as f64).powi(3) - tied.len() as f64)
-        .sum();
-
-    let p_value = if ties == 0.0 && pairs <= EXACT_PAIRS as f64 {
-        2.0 * cumulative_u(a.len(), b.len())[nearer_tail as usize]
-    } else {
-        let distance = pairs / 2.0 - nearer_tail - 0.5;
-        if distance > 0.0 {
-            erfc(distance / deviation_of_u(a.len(), b.len(), ties) / SQRT_2)
-        } else {
-            1.0
-        }
-    };
-    Ok(Test {
-        statistic,
-        p_value: p_value.min(1.0),
-    })
-}
 
 /// The largest u for which U ≤ u is no likelier than `TAIL`, if any.
 pub(crate) fn critical_u(m: usize, n: usize) -> Option<u64> {
@@ -55,14 +19,9 @@ pub(crate) fn critical_u(m: usize, n: usize) -> Option<u64> {
             .map(|u| u as u64);
     }
     let z = SQRT_2 * erfc_inv(2.0 * TAIL);
-    let u = pairs / 2.0 - 0.5 - z * deviation_of_u(m, n, 0.0);
+    let deviation = (pairs * (m + n + 1) as f64 / 12.0).sqrt();
+    let u = pairs / 2.0 - 0.5 - z * deviation;
     (u >= 0.0).then_some(u as u64)
-}
-
-fn deviation_of_u(m: usize, n: usize, ties: f64) -> f64 {
-    let (m, n) = (m as f64, n as f64);
-    let all = m + n;
-    (m * n / 12.0 * (all + 1.0 - ties / (all * (all - 1.0)))).sqrt()
 }
 
 /// P(U ≤ u) for each u. The orderings with U = u are counted by the coefficient of q^u in the

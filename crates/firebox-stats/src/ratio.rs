@@ -1,7 +1,7 @@
 //! How many times larger one set of samples is than another.
 
 use crate::error::{Result, check_paired, check_positive, no_overflow};
-use crate::estimate::{Estimate, Interval, median_estimate};
+use crate::estimate::{Estimate, Interval, TAIL, median_with_tail};
 use crate::rank::critical_u;
 use crate::summary::sorted;
 
@@ -9,6 +9,18 @@ use crate::summary::sorted;
 ///
 /// Whatever slows a whole round cancels. The interval needs eight pairs.
 pub fn paired_ratio(numerators: &[f64], denominators: &[f64]) -> Result<Estimate> {
+    paired_ratio_in_looks(numerators, denominators, 1)
+}
+
+/// [`paired_ratio`] for samples that are looked at up to `looks` times as they grow.
+///
+/// Each look gets its share of the 1% of error, so the interval holds at whichever look the
+/// sampling stops. With four looks it needs ten pairs.
+pub fn paired_ratio_in_looks(
+    numerators: &[f64],
+    denominators: &[f64],
+    looks: usize,
+) -> Result<Estimate> {
     check_positive(numerators)?;
     check_positive(denominators)?;
     check_paired(numerators, denominators)?;
@@ -16,7 +28,10 @@ pub fn paired_ratio(numerators: &[f64], denominators: &[f64]) -> Result<Estimate
         .iter()
         .zip(denominators)
         .map(|(above, below)| no_overflow(above / below));
-    median_estimate(&ratios.collect::<Result<Vec<_>>>()?)
+    median_with_tail(
+        &ratios.collect::<Result<Vec<_>>>()?,
+        TAIL / looks.max(1) as f64,
+    )
 }
 
 /// The median ratio of every numerator to every denominator (Hodges and Lehmann's estimate).

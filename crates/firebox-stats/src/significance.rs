@@ -1,45 +1,9 @@
-//! Tests on means, and the correction for running many tests.
+//! Student's t distribution, and the correction for running many tests.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use crate::error::{Error, Result, check_finite, no_overflow};
-use crate::estimate::{Estimate, Interval, TAIL};
-use crate::summary::{mean, squared_deviations, variance};
-
-/// The outcome of a two-sided test.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Test {
-    /// The test's statistic. A t statistic is infinite for two different constants.
-    pub statistic: f64,
-    /// The chance of a difference at least this large when there is none.
-    pub p_value: f64,
-}
-
-/// Welch's test of equal means. Each side needs two samples.
-pub fn welch_t(a: &[f64], b: &[f64]) -> Result<Test> {
-    Difference::welch(a, b)?.test()
-}
-
-/// Student's test of equal means, assuming equal spreads. One side may be a single sample.
-pub fn student_t(a: &[f64], b: &[f64]) -> Result<Test> {
-    Difference::pooled(a, b)?.test()
-}
-
-/// `mean(a) − mean(b)`, with Welch's interval when each side has two samples.
-pub fn mean_difference(a: &[f64], b: &[f64]) -> Result<Estimate> {
-    let value = no_overflow(mean(a)? - mean(b)?)?;
-    if a.len().min(b.len()) < 2 {
-        return Ok(Estimate {
-            value,
-            interval: None,
-        });
-    }
-    let Difference { error, degrees, .. } = Difference::welch(a, b)?;
-    Ok(Estimate {
-        value,
-        interval: Some(t_interval(value, error, degrees)?),
-    })
-}
+use crate::error::{Error, Result, no_overflow};
+use crate::estimate::{Interval, TAIL};
 
 /// The two-sided p-value of a t statistic.
 pub fn t_p_value(t: f64, degrees: f64) -> Result<f64> {
@@ -103,50 +67,4 @@ fn t_distribution(degrees: f64) -> Result<StudentsT> {
             value: degrees,
             expected: "a finite number above 0",
         })
-}
-
-/// A difference of means, its standard error, and that error's degrees of freedom.
-struct Difference {
-    value: f64,
-    error: f64,
-    degrees: f64,
-}
-
-impl Difference {
-    fn welch(a: &[f64], b: &[f64]) -> Result<Self> {
-        let (m, n) = (a.len() as f64, b.len() as f64);
-        let (from_a, from_b) = (variance(a)? / m, variance(b)? / n);
-        let both = from_a + from_b;
-        let share = if both > 0.0 { from_a / both } else { 0.5 };
-        Ok(Self {
-            value: mean(a)? - mean(b)?,
-            error: both.sqrt(),
-            degrees: 1.0 / (share.powi(2) / (m - 1.0) + (1.0 - share).powi(2) / (n - 1.0)),
-        })
-    }
-
-    fn pooled(a: &[f64], b: &[f64]) -> Result<Self> {
-        let value = mean(a)? - mean(b)?;
-        check_finite(&[a, b].concat(), 3)?;
-        let (m, n) = (a.len() as f64, b.len() as f64);
-        let degrees = m + n - 2.0;
-        let variance = (squared_deviations(a)? + squared_deviations(b)?) / degrees;
-        Ok(Self {
-            value,
-            error: (variance * (1.0 / m + 1.0 / n)).sqrt(),
-            degrees,
-        })
-    }
-
-    fn test(&self) -> Result<Test> {
-        let statistic = if self.value == 0.0 {
-            0.0
-        } else {
-            self.value / self.error
-        };
-        Ok(Test {
-            statistic,
-            p_value: t_p_value(statistic, self.degrees)?,
-        })
-    }
 }

@@ -110,7 +110,7 @@ pub fn coefficient_of_variation(samples: &[f64]) -> Result<f64> {
     no_overflow(variance.sqrt() / mean.abs())
 }
 
-pub(crate) fn variance(samples: &[f64]) -> Result<f64> {
+fn variance(samples: &[f64]) -> Result<f64> {
     check_finite(samples, 2)?;
     Ok(squared_deviations(samples)? / (samples.len() - 1) as f64)
 }

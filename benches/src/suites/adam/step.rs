@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use burn::tensor::Device;
 use firebox_adam::Kernel;
-use firebox_measure::Comparison;
+use firebox_measure::Timings;
 use firebox_report::{Row, Target, Unit};
 use serde::Deserialize;
 
@@ -200,7 +200,7 @@ impl AdamStep {
     }
 }
 
-fn record_times(cx: &Context, case: &Case, row: &Row, comparison: &Comparison) {
+fn record_times(cx: &Context, case: &Case, row: &Row, comparison: &Timings) {
     let kernel = format!("{} kernel", Kernel::for_device(cx.device()));
     case.record_all(comparison.measurements(row).into_iter().map(|mut time| {
         if time.subject.starts_with(FIREBOX) {

@@ -1,6 +1,6 @@
 //! The speed targets of `adam-step`. Each holds at the sizes and on the devices that it was set for.
 
-use firebox_measure::Comparison;
+use firebox_measure::Timings;
 use firebox_report::{Target, Unit};
 
 use super::{
@@ -32,7 +32,7 @@ const VS_TORCH: &str = "PyTorch's fused step time ÷ ours";
 const TINY_STEP_NANOS: f64 = 1e6;
 pub const IDLE_STEPS: usize = 2000;
 
-pub fn whole_step(size: Size, hardware: Hardware, comparison: &Comparison) -> Vec<Target> {
+pub fn whole_step(size: Size, hardware: Hardware, comparison: &Timings) -> Vec<Target> {
     use Hardware::{Cpu, Gpu, SoftwareAdapter};
     let vs_burn = match (hardware, size) {
         (Cpu, LARGE) => Some(8.0),
@@ -103,7 +103,7 @@ pub fn whole_step(size: Size, hardware: Hardware, comparison: &Comparison) -> Ve
     ratios.chain(step_time).chain(unmeasured).collect()
 }
 
-pub fn step_time(id: &str, nanos: f64, comparison: &Comparison) -> Target {
+pub fn step_time(id: &str, nanos: f64, comparison: &Timings) -> Target {
     let median = comparison.timing(FIREBOX).map(|timing| timing.median());
     Target::at_most(id, nanos)
         .unit(Unit::Nanoseconds)
@@ -111,7 +111,7 @@ pub fn step_time(id: &str, nanos: f64, comparison: &Comparison) -> Target {
         .judge(median)
 }
 
-pub fn learner(size: Size, hardware: Hardware, comparison: &Comparison) -> Option<Target> {
+pub fn learner(size: Size, hardware: Hardware, comparison: &Timings) -> Option<Target> {
     let threshold = match (hardware, size) {
         (Hardware::Cpu, TINY) => 2.0,
         (Hardware::Cpu, FEW | MANY | LARGE) => 3.0,

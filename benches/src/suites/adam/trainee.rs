@@ -7,7 +7,7 @@ use burn::{
     train::Learner,
 };
 use firebox_adam::{AdamW, FusedConfig, Kernel};
-use firebox_measure::{Comparison, Span, Subject};
+use firebox_measure::{Span, Subject, Timings};
 
 use super::{
     problem::{ADAMW, Expected, Gradients, LR, Model, Size, TOLERANCE, WEIGHT_DECAY},
@@ -48,7 +48,7 @@ pub fn race(
     device: &Device,
     effort: Effort,
     contenders: &mut [Box<dyn Contender + '_>],
-) -> Result<(Comparison, Vec<Option<usize>>)> {
+) -> Result<(Timings, Vec<Option<usize>>)> {
     let mut bench = case.bench().warmup(effort.warmup).samples(effort.samples);
     if let Some(budget) = effort.budget {
         bench = bench.time_budget(budget);

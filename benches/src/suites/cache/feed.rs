@@ -10,7 +10,7 @@ use burn::data::dataset::Dataset;
 use burn::tensor::{Int, Tensor, TensorData};
 use firebox_cache::{Batch, Cached, Collate, Features, Labeled, RowBatcher};
 use firebox_loader::Loader;
-use firebox_measure::{Comparison, Span, Subject};
+use firebox_measure::{Span, Subject, Timings};
 use firebox_report::{Better, Row, Target, Unit};
 use serde::Deserialize;
 use tempfile::TempDir;
@@ -120,7 +120,7 @@ impl<'a> Filled<'a> {
         &self,
         case: &Case,
         subjects: impl IntoIterator<Item = Subject<'s>>,
-    ) -> Result<Comparison> {
+    ) -> Result<Timings> {
         let epochs = self.sizes.epochs;
         let bench = case.bench().warmup(2).samples(epochs).rounds(epochs);
         Ok(bench.build()?.compare(subjects))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use burn::tensor::{ProfileOptions, TimingMethod, read_sync};
 use firebox_loader::Loader;
-use firebox_measure::{Comparison, Subject};
+use firebox_measure::{Subject, Timings};
 use firebox_report::{Measurement, Row, Unit};
 use firebox_stats::Estimate;
 use serde::Deserialize;
@@ -84,7 +84,7 @@ impl Training {
         }
     }
 
-    fn measure(&self, case: &Case, job: &Job, row: &Row) -> Result<Comparison> {
+    fn measure(&self, case: &Case, job: &Job, row: &Row) -> Result<Timings> {
         let prefetching = || {
             job.samples
                 .loader(&job.device)

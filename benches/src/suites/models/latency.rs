@@ -1,7 +1,7 @@
 //! `model-latency`: forward passes of several models, in alternation.
 
 use anyhow::Result;
-use firebox_measure::{Comparison, Timing};
+use firebox_measure::{Timing, Timings};
 use firebox_report::{Measurement, Row, Unit};
 use serde::Deserialize;
 
@@ -104,7 +104,7 @@ impl Latency {
 }
 
 /// The first model's latency, and the others' as multiples of it.
-fn finding(comparison: &Comparison) -> Option<String> {
+fn finding(comparison: &Timings) -> Option<String> {
     let (first, others) = comparison.outcomes().split_first()?;
     let latency = Unit::Nanoseconds.format(first.result.as_ref().ok()?.summary.median);
     let multiples = others.iter().filter_map(|other| {

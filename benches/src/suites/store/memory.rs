@@ -1,7 +1,7 @@
 //! `memory`: what a process gains while it fills a store.
 
 use anyhow::Result;
-use firebox_measure::{HeapWatch, Resident};
+use firebox_measure::{HeapWatch, ResidentPages};
 use firebox_report::Unit;
 use firebox_store::Store;
 use serde::Deserialize;
@@ -53,7 +53,7 @@ impl Suite for Memory {
 }
 
 fn mapped_bytes() -> Option<f64> {
-    Some(Resident::read()?.file_mapped? as f64)
+    Some(ResidentPages::read()?.file_mapped? as f64)
 }
 
 impl Memory {

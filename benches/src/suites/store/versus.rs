@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use firebox_measure::{Comparison, Host, Subject};
+use firebox_measure::{Host, Subject, Timings};
 use firebox_report::{Better, Row, Target, Unit};
 use firebox_store::Store;
 use heed::EnvFlags;
@@ -145,7 +145,7 @@ impl Filled {
         ])
     }
 
-    fn record(&self, comparison: &Comparison, case: &Case) {
+    fn record(&self, comparison: &Timings, case: &Case) {
         let size = self.size;
         case.record_all(comparison.measurements(&size.row(case, "firebox")));
         for outcome in comparison.outcomes() {
@@ -233,7 +233,7 @@ impl VersusLmdb {
         let second_start = size.records + size.batch * (self.writes + WARMUP);
         let calls = self.compare_writes(filled, size.records, EnvFlags::empty(), case)?;
         let map = self.compare_writes(filled, second_start, EnvFlags::WRITE_MAP, case)?;
-        let lead = |comparison: &Comparison| comparison.ratio("lmdb", "firebox");
+        let lead = |comparison: &Timings| comparison.ratio("lmdb", "firebox");
         let (comparison, way) = if lead(&map)?.value < lead(&calls)?.value {
             (map, "a writable map")
         } else {
@@ -256,7 +256,7 @@ impl VersusLmdb {
         first: usize,
         flags: EnvFlags,
         case: &Case,
-    ) -> Result<Comparison> {
+    ) -> Result<Timings> {
         let (size, data) = (filled.size, &filled.data);
         let mut tables = filled.open(flags)?;
         let names = ["firebox", "lmdb", "append"];

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use burn::tensor::Device;
-use firebox_measure::{Comparison, HeapWatch, Subject};
+use firebox_measure::{HeapWatch, Subject, Timings};
 use firebox_report::{Target, Unit};
 
 use super::{
@@ -138,7 +138,7 @@ impl Layers<'_> {
         mut entrants: Vec<Entrant<'_>>,
         products: Option<&Products>,
         [warm_up, samples]: [usize; 2],
-    ) -> Result<Comparison> {
+    ) -> Result<Timings> {
         let device = self.cx.device();
         let mut subjects = Vec::new();
         for Entrant {
@@ -183,7 +183,7 @@ impl Layers<'_> {
         Ok(comparison)
     }
 
-    fn judge(&self, comparison: &Comparison, why_no_torch: Option<&str>, has_products: bool) {
+    fn judge(&self, comparison: &Timings, why_no_torch: Option<&str>, has_products: bool) {
         let judge = |target: Target, description: &str, above: &str, below: &str| {
             let target = target.description(description);
             self.case

@@ -1,7 +1,7 @@
 //! The suite `train-step`.
 
 use anyhow::{Context as _, Result};
-use firebox_measure::{Comparison, Subject};
+use firebox_measure::{Subject, Timings};
 use firebox_report::{Row, Target, Unit};
 use serde::Deserialize;
 
@@ -308,7 +308,7 @@ impl Trial<'_> {
             .describe(self.cx.row(&self.case_name(extras), subject))
     }
 
-    fn record(&self, entrant: &mut Entrant<'_>, comparison: &Comparison) -> Result<()> {
+    fn record(&self, entrant: &mut Entrant<'_>, comparison: &Timings) -> Result<()> {
         let (subject, extras, steps) = (entrant.subject, entrant.extras, self.shape.steps);
         let (row, label) = (self.row(subject, extras), label(subject, extras));
         let suffix = &label[subject.len()..];
@@ -361,7 +361,7 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn judge(&self, comparison: &Comparison, why_no_torch: Option<&str>) {
+    fn judge(&self, comparison: &Timings, why_no_torch: Option<&str>) {
         let hardware = Hardware::of(self.cx);
         let ratio = |(above, with), (below, without)| {
             comparison.ratio(&label(above, with), &label(below, without))

@@ -2,7 +2,6 @@
 
 mod profile;
 mod recorder;
-mod trace;
 
-pub use profile::{Bottleneck, Phase, PhaseTime, Profile};
+pub use profile::{BoundBy, Phase, PhaseTime, Profile};
 pub use recorder::Profiler;

@@ -6,7 +6,8 @@ use std::{fmt, fs, io};
 
 use firebox_report::{Unit, printable_line};
 
-use super::trace::Trace;
+use serde_json::{Value, json};
+
 use crate::clock::nanos;
 
 /// A part of a step.
@@ -54,7 +55,7 @@ pub struct PhaseTime {
 
 /// What a loop is bound by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bottleneck {
+pub enum BoundBy {
     /// Waiting for batches.
     Data,
     /// The loop's own thread. On a CPU backend that includes the arithmetic.
@@ -80,7 +81,7 @@ pub struct Profile {
 
 impl Profile {
     /// What bounds the loop.
-    pub fn bottleneck(&self) -> Bottleneck {
+    pub fn bottleneck(&self) -> BoundBy {
         let data = self.phases.iter().find(|time| time.phase == Phase::Data);
         let data = data.map_or(Duration::ZERO, |time| time.in_loop);
         let host: Duration = self.work().map(|time| time.host).sum();
@@ -88,11 +89,11 @@ impl Profile {
         // Device time that hides behind the host's next step holds nothing up.
         let stalled = self.step.saturating_sub(data + host).min(device);
         if 4 * stalled > self.step && device > data {
-            Bottleneck::Device
+            BoundBy::Device
         } else if data > host {
-            Bottleneck::Data
+            BoundBy::Data
         } else {
-            Bottleneck::Host
+            BoundBy::Host
         }
     }
 
@@ -100,18 +101,18 @@ impl Profile {
     pub fn advice(&self) -> &'static str {
         let bottleneck = self.bottleneck();
         let longest = self.work().max_by_key(|time| match bottleneck {
-            Bottleneck::Device => time.device,
+            BoundBy::Device => time.device,
             _ => time.host,
         });
         match (bottleneck, longest.map(|time| time.phase)) {
-            (Bottleneck::Data, _) => {
+            (BoundBy::Data, _) => {
                 "Prefetch with firebox-loader, or keep what fits on the device as firebox-cache's resident data."
             }
             (_, Some(Phase::Optimizer)) => "Update with firebox-adam's fused Adam.",
             (_, Some(Phase::Named(_)) | None) => {
                 "The longest part is the loop's own code, which no part of Firebox shortens."
             }
-            (Bottleneck::Host, _) if self.device_queues_work => {
+            (BoundBy::Host, _) if self.device_queues_work => {
                 "Replay the forward and backward pass with firebox-train's Step."
             }
             _ => "If a part of the model is frozen, keep its outputs with firebox-cache.",
@@ -143,9 +144,9 @@ impl fmt::Display for Profile {
             )?;
         }
         let bound = match self.bottleneck() {
-            Bottleneck::Data => "data",
-            Bottleneck::Host => "the host",
-            Bottleneck::Device => "the device",
+            BoundBy::Data => "data",
+            BoundBy::Host => "the host",
+            BoundBy::Device => "the device",
         };
         let (step, steps, probes) = (shown(self.step), self.steps, self.probes);
         writeln!(
@@ -153,5 +154,28 @@ impl fmt::Display for Profile {
             "A step takes {step} ({steps} steps, {probes} of them probed), bound by {bound}."
         )?;
         f.write_str(self.advice())
+    }
+}
+
+/// About 5 MB in memory. A longer loop's trace shows its beginning.
+const MOST_SLICES: usize = 100_000;
+
+/// A timeline in Chrome's trace event format.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Trace(Vec<(&'static str, Duration, Duration)>);
+
+impl Trace {
+    pub fn add(&mut self, name: &'static str, start: Duration, length: Duration) {
+        if self.0.len() < MOST_SLICES {
+            self.0.push((name, start, length));
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let micros = |time: &Duration| time.as_nanos() as f64 / 1e3;
+        let events = self.0.iter().map(|(name, start, length)| {
+            json!({"name": name, "ph": "X", "pid": 1, "tid": 1, "ts": micros(start), "dur": micros(length)})
+        });
+        json!({"traceEvents": Value::from_iter(events)})
     }
 }

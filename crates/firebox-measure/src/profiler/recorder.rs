@@ -4,8 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem::take;
 use std::time::Duration;
 
-use super::profile::{Phase, PhaseTime, Profile};
-use super::trace::Trace;
+use super::profile::{Phase, PhaseTime, Profile, Trace};
 use crate::clock::{Clock, SystemClock, since};
 use crate::device::Syncable;
 use crate::error::Error;

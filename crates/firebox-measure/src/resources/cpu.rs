@@ -78,6 +78,6 @@ fn process_cpu_time() -> Option<Duration> {
 #[cfg(not(unix))]
 fn process_cpu_time() -> Option<Duration> {
     let wanted = sysinfo::ProcessRefreshKind::nothing().with_cpu();
-    super::process::read_process(wanted, sysinfo::Process::accumulated_cpu_time)
+    super::resident::read_process(wanted, sysinfo::Process::accumulated_cpu_time)
         .map(Duration::from_millis)
 }

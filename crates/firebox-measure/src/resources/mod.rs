@@ -2,13 +2,13 @@
 
 mod cpu;
 mod heap;
-mod process;
+
 mod resident;
 
 pub use cpu::CpuMeter;
 pub(crate) use cpu::CpuTime;
 pub use heap::{CountingAllocator, Heap, HeapWatch};
-pub use resident::Resident;
+pub use resident::ResidentPages;
 
 use crate::device::Pool;
 
@@ -20,7 +20,7 @@ pub struct Memory {
     /// [`CountingAllocator`], and while another [`HeapWatch`] runs.
     pub heap: Option<Heap>,
     /// The whole process's resident pages at the end of the span.
-    pub resident: Option<Resident>,
+    pub resident: Option<ResidentPages>,
     /// The device's pool at the end of the span, with the output still alive.
     pub pool: Option<Pool>,
 }

@@ -5,7 +5,7 @@ use sysinfo::ProcessRefreshKind;
 /// The process's resident memory, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Resident {
+pub struct ResidentPages {
     /// All resident pages.
     pub total: u64,
     /// Pages with no file behind them: heap and stacks. Linux only.
@@ -14,7 +14,7 @@ pub struct Resident {
     pub file_mapped: Option<u64>,
 }
 
-impl Resident {
+impl ResidentPages {
     /// Reads the current figures, if the platform gives them.
     pub fn read() -> Option<Self> {
         Self::from_proc().or_else(Self::total_only)
@@ -38,7 +38,7 @@ impl Resident {
     }
 
     fn total_only() -> Option<Self> {
-        let total = super::process::read_process(
+        let total = read_process(
             ProcessRefreshKind::nothing().with_memory(),
             sysinfo::Process::memory,
         )?;
@@ -50,13 +50,24 @@ impl Resident {
     }
 }
 
+/// This process, with the figures that `wanted` asks for.
+pub(super) fn read_process<T>(
+    wanted: sysinfo::ProcessRefreshKind,
+    read: impl FnOnce(&sysinfo::Process) -> T,
+) -> Option<T> {
+    let pid = sysinfo::get_current_pid().ok()?;
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[pid]), false, wanted);
+    system.process(pid).map(read)
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Resident;
+    use super::ResidentPages;
 
     #[test]
     fn the_portable_reading_gives_a_total_and_no_split() {
-        let resident = Resident::total_only().unwrap();
+        let resident = ResidentPages::total_only().unwrap();
         assert!((100_000..1 << 32).contains(&resident.total), "{resident:?}");
         assert_eq!((resident.anonymous, resident.file_mapped), (None, None));
     }

@@ -1,20 +1,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use firebox_measure::{BenchBuilder, Clock, Comparison, Difference};
+use firebox_measure::{BenchBuilder, Clock, Difference, Timings};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::fake::{FakeClock, ms};
 
 /// Subject `a` takes `factor` times as long as `b`, and each call is off by up to `noise`.
-fn compare(
-    clock: &FakeClock,
-    bench: BenchBuilder,
-    factor: f64,
-    noise: f64,
-    seed: u64,
-) -> Comparison {
+fn compare(clock: &FakeClock, bench: BenchBuilder, factor: f64, noise: f64, seed: u64) -> Timings {
     let subjects = [("a", factor, 0), ("b", 1.0, 1)].map(|(name, factor, stream)| {
         let mut rng = StdRng::seed_from_u64(2 * seed + stream);
         clock.subject(name, move |_| {
@@ -82,4 +76,39 @@ fn going_on_is_bounded_and_is_not_the_default_once_the_effort_is_set() {
         );
         assert_eq!(steps_left.get(), 0);
     }
+}
+
+#[test]
+fn an_open_question_triples_the_rounds_until_it_is_answered_or_the_patience_ends() {
+    for (patience, answered_at, samples) in [
+        (0, usize::MAX, 10),
+        (1000, 10, 10),
+        (1000, 11, 30),
+        (1000, usize::MAX, 270),
+        (50, usize::MAX, 35),
+    ] {
+        let clock = FakeClock::default();
+        let bench = clock.bench().samples(10).patience(ms(patience));
+        let subjects = ["a", "b"].map(|name| clock.subject(name, |_| ms(1)));
+        let taken = |timings: &Timings| timings.timing("a").unwrap().samples.len();
+        let bench = bench.build().unwrap();
+        let timings = bench.compare_until(subjects, |so_far| taken(so_far) >= answered_at);
+        assert_eq!(taken(&timings), samples, "{patience} ms, {answered_at}");
+    }
+}
+
+#[test]
+fn the_intervals_allow_for_the_looks_even_if_the_first_answers() {
+    let interval = |patience| {
+        let clock = FakeClock::default();
+        let bench = clock.bench().warmup(0).samples(12).patience(patience);
+        let subjects = [
+            clock.subject("a", |call| ms(1 + call as u64)),
+            clock.subject("b", |_| ms(1)),
+        ];
+        let timings = bench.build().unwrap().compare_until(subjects, |_| true);
+        timings.ratio("a", "b").unwrap().interval
+    };
+    assert_eq!(interval(Duration::ZERO), Some([2.0, 11.0].into()));
+    assert_eq!(interval(ms(1)), Some([1.0, 12.0].into()));
 }

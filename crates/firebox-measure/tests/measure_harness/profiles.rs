@@ -2,9 +2,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use firebox_measure::Phase::{Backward, Data, Forward, Optimizer};
-use firebox_measure::{
-    Bottleneck, BoxError, Clock, Error, Host, Pool, Profile, Profiler, Syncable,
-};
+use firebox_measure::{BoundBy, BoxError, Clock, Error, Host, Pool, Profile, Profiler, Syncable};
 
 use crate::fake::{EMPTY_SYNC, FakeClock, LazyDevice, ms};
 
@@ -58,27 +56,27 @@ fn each_planted_bottleneck_is_named_with_the_part_that_helps() {
     for (costs, bottleneck, part) in [
         (
             [(900, 0), (50, 200), (50, 300), (50, 100)],
-            Bottleneck::Data,
+            BoundBy::Data,
             "firebox-loader",
         ),
         (
             [(10, 0), (300, 200), (500, 300), (100, 100)],
-            Bottleneck::Host,
+            BoundBy::Host,
             "Step",
         ),
         (
             [(10, 0), (100, 10), (100, 10), (800, 10)],
-            Bottleneck::Host,
+            BoundBy::Host,
             "firebox-adam",
         ),
         (
             [(600, 0), (20, 800), (20, 200), (20, 50)],
-            Bottleneck::Device,
+            BoundBy::Device,
             "frozen",
         ),
         (
             [(10, 0), (20, 100), (20, 100), (20, 900)],
-            Bottleneck::Device,
+            BoundBy::Device,
             "firebox-adam",
         ),
     ] {
@@ -132,7 +130,7 @@ fn work_that_comes_every_other_step_counts_by_half() {
             about_half.contains(&data.in_loop) && about_half.contains(&data.host),
             "{profile}"
         );
-        assert_eq!(profile.bottleneck(), Bottleneck::Data);
+        assert_eq!(profile.bottleneck(), BoundBy::Data);
     }
 }
 

@@ -27,8 +27,36 @@ fn subjects_take_turns_and_the_first_place_rotates() {
         .unwrap()
         .compare(subjects);
 
-    assert_eq!(*order.borrow(), ["abc", "aabbcc", "bca", "cab"].concat());
+    assert_eq!(*order.borrow(), ["abc", "aabbcc", "bac", "cab"].concat());
     assert_eq!(comparison.timing("b").unwrap().rounds.len(), 3);
+}
+
+#[test]
+fn each_subject_follows_each_other_one_equally_often() {
+    for count in 2..=7 {
+        let (clock, order) = (FakeClock::default(), &RefCell::new(Vec::new()));
+        let subjects = (0..count).map(|index: usize| {
+            clock.subject(&index.to_string(), move |_| {
+                order.borrow_mut().push(index);
+                ms(1)
+            })
+        });
+        let bench = clock.bench().warmup(0).samples(2 * count).build().unwrap();
+        drop(bench.compare(subjects));
+
+        let mut follows = vec![vec![0; count]; count];
+        for pair in order
+            .borrow()
+            .chunks(count)
+            .flat_map(|round| round.windows(2))
+        {
+            follows[pair[1]][pair[0]] += 1;
+        }
+        for (subject, times) in follows.iter().enumerate() {
+            let expected = (0..count).map(|other| if other == subject { 0 } else { 2 });
+            assert_eq!(*times, Vec::from_iter(expected), "{count} subjects");
+        }
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
-use std::{collections::BTreeMap, ops::Not};
+use std::{collections::BTreeMap, fmt, ops::Not};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Better, RowId, Unit, lenient};
+use super::{Better, Unit, lenient};
 
 /// One metric of one subject in one case. A [`Row`](crate::Row) makes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,6 +128,31 @@ impl Measurement {
         self.status = status;
         self.reason = Some(reason);
         self
+    }
+}
+
+/// The five names that identify a measurement within a run, and across runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RowId<'a> {
+    /// The suite.
+    pub suite: &'a str,
+    /// The case within the suite.
+    pub case: &'a str,
+    /// What was measured.
+    pub subject: &'a str,
+    /// The backend, if one was involved.
+    pub backend: Option<&'a str>,
+    /// The quantity.
+    pub metric: &'a str,
+}
+
+impl fmt::Display for RowId<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} / {} / {}", self.suite, self.case, self.subject)?;
+        if let Some(backend) = self.backend {
+            write!(f, " / {backend}")?;
+        }
+        write!(f, " / {}", self.metric)
     }
 }
 

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Measurement, RowId, Status, Target};
+use super::{Highlight, Measurement, RowId, Status, Target};
 
 /// The version of the results file that this crate writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -41,7 +41,10 @@ pub struct Results {
     /// The targets that the run was judged by.
     #[serde(default)]
     pub targets: Vec<Target>,
-    /// The ids of the targets whose ranges open the report.
+    /// The comparisons that open the report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub highlights: Vec<Highlight>,
+    /// The ids of targets whose ranges follow those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headlines: Vec<String>,
     /// What the suites concluded from their figures.
@@ -72,6 +75,7 @@ impl Results {
             suites: Vec::new(),
             measurements: Vec::new(),
             targets: Vec::new(),
+            highlights: Vec::new(),
             headlines: Vec::new(),
             findings: Vec::new(),
             merged: Vec::new(),

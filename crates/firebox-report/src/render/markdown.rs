@@ -2,9 +2,9 @@
 
 use super::{
     table::{Cell, Column, Table, Tone},
-    view::{NOTATION, SPEEDUP_KEY, Section, View, counted},
+    view::{HIGHLIGHT_KEY, NOTATION, SPEEDUP_KEY, Section, View, counted},
 };
-use crate::Status;
+use crate::{Highlight, Status};
 
 /// A table longer than this is folded, so that a pull request stays readable.
 const UNFOLDED_ROWS: usize = 12;
@@ -90,6 +90,8 @@ pub(super) fn report(view: &View) -> String {
     let mut document = Document::default();
     document.heading(1, view.title());
     overview(&mut document, view);
+    speedups(&mut document, view);
+    targets(&mut document, view);
     for section in &view.sections {
         suite(&mut document, view, section);
     }
@@ -100,12 +102,29 @@ pub(super) fn report(view: &View) -> String {
 pub(super) fn summary(view: &View) -> String {
     let mut document = Document::default();
     overview(&mut document, view);
+    for line in &view.lines {
+        let Highlight {
+            part, what, suite, ..
+        } = line.highlight;
+        document.heading(2, part);
+        document.paragraph(&format!("The time of {what}, in the suite {suite}."));
+        document.table(&view.times(line));
+    }
+    // Those tables say the same of the comparisons that matter, at a fraction of the length.
+    if view.lines.is_empty() {
+        speedups(&mut document, view);
+    }
+    targets(&mut document, view);
     provenance(&mut document, view);
     document.finish()
 }
 
 fn overview(document: &mut Document, view: &View) {
     document.paragraph(&view.byline());
+    if !view.lines.is_empty() {
+        document.table(&view.highlights());
+        document.paragraph(HIGHLIGHT_KEY);
+    }
     for caveat in view.caveats() {
         document.quote(&caveat);
     }
@@ -120,18 +139,29 @@ fn overview(document: &mut Document, view: &View) {
         )
     }));
     document.titled("Failures", &view.trouble(Status::Failed));
-    let headlines = view.headlines();
-    if !headlines.is_empty() {
+}
+
+fn speedups(document: &mut Document, view: &View) {
+    let pairs = view.pairs();
+    if !pairs.is_empty() {
         document.heading(2, "Speed-ups");
         document.paragraph(SPEEDUP_KEY);
-        document.table(&view.headline_table(&headlines));
+        document.table(&view.pair_table(&pairs));
     }
     let losses = view.losses();
     if !losses.is_empty() {
         document.heading(2, "Comparisons lost");
         document.folded_if_long("comparison", &view.speedup_table(&losses, true));
     }
-    document.titled("Targets", &view.targets());
+}
+
+fn targets(document: &mut Document, view: &View) {
+    let every_case = view.targets();
+    if every_case.rows.len() <= UNFOLDED_ROWS {
+        return document.titled("Targets", &every_case);
+    }
+    document.titled("Targets", &view.target_ranges());
+    document.titled("Cases that are not met", &view.unmet_targets());
 }
 
 fn suite(document: &mut Document, view: &View, section: &Section) {

@@ -7,6 +7,7 @@ mod github;
 mod html;
 mod markdown;
 mod table;
+mod text;
 mod view;
 
 use std::path::Path;
@@ -35,8 +36,13 @@ impl Results {
         markdown::report(&View::of(self))
     }
 
-    /// Compact Markdown without a title: the summary, every target, the speed-ups of each suite,
-    /// the losses and the provenance.
+    /// The report's first screen as plain text, for a terminal.
+    pub fn to_text(&self) -> String {
+        text::overview(&View::of(self))
+    }
+
+    /// Compact Markdown without a title: the overview, the times behind each highlight or else the
+    /// speed-ups and losses, every target and the provenance.
     pub fn to_summary(&self) -> String {
         markdown::summary(&View::of(self))
     }

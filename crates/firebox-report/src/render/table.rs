@@ -9,6 +9,18 @@ pub(super) enum Tone {
     Unsure,
 }
 
+impl Tone {
+    /// Its class in the style sheet.
+    pub fn class(self) -> Option<&'static str> {
+        match self {
+            Self::Plain => None,
+            Self::Good => Some("good"),
+            Self::Bad => Some("bad"),
+            Self::Unsure => Some("unsure"),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Cell {
     pub text: String,

@@ -3,6 +3,7 @@
 mod browser;
 mod compare;
 mod file;
+mod highlights;
 mod merge;
 mod model;
 mod noise;

@@ -141,7 +141,7 @@ fn names_stay_text_in_csv() {
         let csv = named(name).to_csv();
         let mut reader = csv::Reader::from_reader(csv.as_bytes());
         let records: Vec<_> = reader.records().map(Result::unwrap).collect();
-        assert_eq!((records.len(), &records[0][0]), (6, cell));
+        assert_eq!((records.len(), &records[0][0]), (8, cell));
         let mut cells = records.iter().flatten();
         assert!(cells.all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@'])));
     }

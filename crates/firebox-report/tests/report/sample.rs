@@ -1,7 +1,7 @@
 //! Made-up results for the tests.
 
 use firebox_report::{
-    Backend, Better, Finding, Measurement, Results, Row, Suite, System, Target, Unit,
+    Backend, Better, Finding, Highlight, Measurement, Results, Row, Suite, System, Target, Unit,
 };
 
 pub fn run(rows: impl IntoIterator<Item = Measurement>) -> Results {
@@ -150,6 +150,11 @@ pub fn named(name: &str) -> Results {
         .backends
         .push(Backend::new(name, name).software(true));
     results.suites.push(Suite::new(name, name, name));
+    let step = Row::new(name, name, "firebox").backend(name);
+    let times = [timed(&step, 1e3), timed(&step.subject(name), 2e3)];
+    results.measurements.extend(times);
+    let highlight = Highlight::new(name, name, name).against(name, &[name]);
+    results.highlights.push(highlight);
     results.findings.extend([
         Finding::new(name, name),
         Finding::new(name, name).backend(name),

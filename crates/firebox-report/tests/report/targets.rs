@@ -59,3 +59,18 @@ fn a_report_opens_with_the_range_of_each_headline_even_after_a_merge() {
     assert!(!summary.contains("absent"));
     assert!(merged.to_html().contains("0.880× to 5.00×"));
 }
+
+#[test]
+fn many_cases_are_summed_up_by_target_and_only_the_unmet_are_listed() {
+    let case = |value: u8| {
+        let target = Target::at_least("read", 2.0).case(format!("size {value}"));
+        target.value(value.into())
+    };
+    let summary = results((1..=20).map(case)).to_summary();
+
+    assert!(
+        summary.contains("| read | ≥ 2.00× | 1.00× to 20.0× | **1 missed, 19 met** |"),
+        "{summary}"
+    );
+    assert!(summary.contains("| size 1 |") && !summary.contains("| size 2 |"));
+}

@@ -39,6 +39,23 @@ fn the_paired_interval_covers_the_true_ratio() {
 }
 
 #[test]
+fn stopping_at_the_first_look_that_differs_keeps_the_promise_only_with_the_correction() {
+    let false_alarms = |looks| {
+        let mut rng = StdRng::seed_from_u64(7);
+        let differs_at_some_look = |_: &usize| {
+            let (a, b) = (timings(&mut rng, 324, 2.0), timings(&mut rng, 324, 2.0));
+            [12, 36, 108, 324].into_iter().any(|pairs| {
+                let ratio = stats::paired_ratio_in_looks(&a[..pairs], &b[..pairs], looks);
+                ratio.unwrap().differs_from(1.0).unwrap()
+            })
+        };
+        (0..TRIALS).filter(differs_at_some_look).count()
+    };
+    assert!(false_alarms(4) <= TRIALS / 100);
+    assert!(false_alarms(1) > TRIALS / 100);
+}
+
+#[test]
 fn the_unpaired_interval_covers_the_true_ratio() {
     assert_misses_about_one_in_a_hundred(3.0, |rng| {
         stats::unpaired_ratio(&timings(rng, 18, 6.0), &timings(rng, 25, 2.0))

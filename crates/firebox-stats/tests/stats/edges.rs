@@ -58,10 +58,6 @@ fn no_samples_or_a_nan_is_an_error_everywhere() {
             stats::drift(bad).err(),
             stats::paired_ratio(&good, bad).err(),
             stats::unpaired_ratio(bad, &good).err(),
-            stats::mann_whitney(&good, bad).err(),
-            stats::welch_t(bad, &good).err(),
-            stats::student_t(&good, bad).err(),
-            stats::mean_difference(&good, bad).err(),
             stats::least_squares(&good[..bad.len()], bad).err(),
         ];
         for error in errors {
@@ -103,11 +99,6 @@ fn impossible_requests_name_their_cause() {
             stats::coefficient_of_variation(&[-1.0, 1.0]).err(),
             "the mean is zero",
         ),
-        (
-            stats::welch_t(&[1.0], &[1.0, 2.0]).err(),
-            "at least 2 samples",
-        ),
-        (stats::student_t(&[1.0], &[2.0]).err(), "at least 3 samples"),
         (
             stats::t_critical(0.01, 0.0).err(),
             "degrees of freedom is 0",
@@ -162,11 +153,7 @@ fn intervals_begin_at_the_stated_number_of_samples() {
 }
 
 #[test]
-fn constant_samples_are_equal_or_certainly_different() {
-    for test in [stats::welch_t, stats::student_t, stats::mann_whitney] {
-        assert_eq!(test(&[2.0; 9], &[2.0; 9]).unwrap().p_value, 1.0);
-        assert!(test(&[2.0; 9], &[3.0; 9]).unwrap().p_value < 1e-4);
-    }
+fn constant_samples_give_an_exact_ratio() {
     assert_eq!(
         stats::unpaired_ratio(&[6.0; 9], &[2.0; 9]),
         Ok(Estimate::exact(3.0))

@@ -1,6 +1,6 @@
 //! Expected values come from `fixtures/make_expected.py`.
 
-use firebox_stats::{self as stats, Estimate, Interval, Summary, Test};
+use firebox_stats::{self as stats, Estimate, Interval, Summary};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -27,10 +27,6 @@ struct OneSample {
 struct TwoSamples {
     a: Vec<f64>,
     b: Vec<f64>,
-    mann_whitney: [f64; 2],
-    welch: [f64; 2],
-    student: [f64; 2],
-    difference: Estimate,
     ratio: Option<Estimate>,
 }
 
@@ -58,12 +54,6 @@ fn assert_estimate(found: Estimate, expected: Estimate) {
         assert_close(found.low, expected.low);
         assert_close(found.high, expected.high);
     }
-}
-
-#[track_caller]
-fn assert_test(found: Test, [statistic, p_value]: [f64; 2]) {
-    assert_close(found.statistic, statistic);
-    assert_close(found.p_value, p_value);
 }
 
 #[test]
@@ -114,22 +104,6 @@ fn lines_agree_with_scipy() {
         let line = stats::least_squares(&x, &case.samples).unwrap();
         assert_estimate(line.slope, case.slope);
         assert_close(line.intercept, case.intercept);
-    }
-}
-
-#[test]
-fn two_sample_tests_agree_with_scipy() {
-    for case in expected().two_samples {
-        assert_test(
-            stats::mann_whitney(&case.a, &case.b).unwrap(),
-            case.mann_whitney,
-        );
-        assert_test(stats::welch_t(&case.a, &case.b).unwrap(), case.welch);
-        assert_test(stats::student_t(&case.a, &case.b).unwrap(), case.student);
-        assert_estimate(
-            stats::mean_difference(&case.a, &case.b).unwrap(),
-            case.difference,
-        );
     }
 }
 

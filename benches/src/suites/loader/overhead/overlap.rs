@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use burn::tensor::Device;
 use firebox_loader::Loader;
-use firebox_measure::{Bench, Comparison, Subject};
+use firebox_measure::{Bench, Subject, Timings};
 use firebox_report::{Row, Target, Unit};
 
 use super::sizes::Overhead;
@@ -180,7 +180,7 @@ fn steps<'a>(job: &'a Job, ready: &'a [Batch]) -> Subject<'a> {
     })
 }
 
-fn median(comparison: &Comparison, name: &str) -> Result<f64> {
+fn median(comparison: &Timings, name: &str) -> Result<f64> {
     Ok(comparison.timing(name)?.summary.median)
 }
 

@@ -6,10 +6,7 @@ use super::{px, scale::Scale};
 use crate::{
     Speedup, Unit,
     group::group_by,
-    render::{
-        html::{Plots, tone_class},
-        view::{View, tone},
-    },
+    render::view::{View, tone},
 };
 
 const WIDTH: f64 = 230.0;
@@ -17,13 +14,27 @@ const MARGIN: f64 = 16.0;
 const LANE: f64 = 9.0;
 const CHARACTER_WIDTH: f64 = 7.0;
 
+/// The axis ends at this multiple of the median speed-up, so that one huge ratio does not flatten
+/// the others. What lies beyond is an arrow at the end.
+const REACH: f64 = 12.0;
+
+/// A last column of pictures: an axis in the head, and a strip in each row.
+pub(in crate::render) struct Plots {
+    pub axis: Markup,
+    pub strips: Vec<Markup>,
+}
+
 /// One strip for each line of speed-ups, on one logarithmic axis, with a lane for each backend.
 pub(in crate::render) fn forest<'a>(
     view: &View,
     lines: impl Iterator<Item = &'a [Speedup<'a>]> + Clone,
 ) -> Plots {
     let values = lines.clone().flatten().map(|speedup| speedup.value);
-    let room = values.flat_map(|value| [value / 1.15, value * 1.15]);
+    let typical = firebox_stats::median(&Vec::from_iter(values.clone())).unwrap_or(1.0);
+    let farthest = REACH * typical.max(1.0);
+    let room = values
+        .map(|value| value.min(farthest))
+        .flat_map(|value| [value / 1.15, value * 1.15]);
     let scale = Scale::logarithmic(room.chain([0.8, 2.0]));
     let x = |value: f64| px(position(&scale, value));
     let ticks = legible_ticks(&scale);
@@ -36,7 +47,7 @@ pub(in crate::render) fn forest<'a>(
                 @for (index, (backend, speedups)) in lanes.iter().enumerate() {
                     @let y = LANE * (index + 1) as f64;
                     @for speedup in speedups {
-                        g class=(tone_class(tone(speedup)).unwrap_or("tie")) {
+                        g class=(tone(speedup).class().unwrap_or("tie")) {
                             title {
                                 (speedup.subject.case)
                                 @if let Some(label) = view.label(*backend) { ", " (label) }
@@ -45,7 +56,11 @@ pub(in crate::render) fn forest<'a>(
                             @if let Some([low, high]) = speedup.interval {
                                 line.interval x1=(x(low)) x2=(x(high)) y1=(y) y2=(y) {}
                             }
-                            circle.hollow[speedup.interval.is_none()] cx=(x(speedup.value)) cy=(y) r="3" {}
+                            @if speedup.value > farthest {
+                                path.beyond d={ "M" (WIDTH - MARGIN) " " (y - 4.0) "v8l9 -4z" } {}
+                            } @else {
+                                circle.hollow[speedup.interval.is_none()] cx=(x(speedup.value)) cy=(y) r="3" {}
+                            }
                         }
                     }
                 }

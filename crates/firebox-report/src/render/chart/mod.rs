@@ -6,7 +6,7 @@ mod lines;
 mod scale;
 
 pub(super) use density::distributions;
-pub(super) use forest::forest;
+pub(super) use forest::{Plots, forest};
 pub(super) use lines::{curves, sweeps};
 
 use maud::{Markup, html};

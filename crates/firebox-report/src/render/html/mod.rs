@@ -2,13 +2,11 @@
 
 mod table;
 
-pub(super) use table::{Plots, tone_class};
-
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
     chart::{self, Palette},
-    view::{Headline, NOTATION, SPEEDUP_KEY, Section, View, counted},
+    view::{HIGHLIGHT_KEY, NOTATION, Pair, SPEEDUP_KEY, Section, View, counted},
 };
 use crate::{Speedup, Status};
 use table::table;
@@ -62,19 +60,24 @@ fn navigation(view: &View) -> Markup {
 
 fn overview(view: &View) -> Markup {
     let failures = view.trouble(Status::Failed);
-    let headlines = view.headlines();
+    let pairs = view.pairs();
     let losses = view.losses();
     let ratios = view.headline_ratios();
     html! {
         header #findings {
             h1 { (view.title()) }
             p.quiet { (view.byline()) }
+            @if !view.lines.is_empty() {
+                @let plots = chart::forest(view, view.lines.iter().map(|line| &line.speedups[..]));
+                (table(&view.highlights(), Some(plots)))
+                p.quiet { (HIGHLIGHT_KEY) " Each dot is a case, and an arrow one that lies beyond the axis." }
+            }
             @if !ratios.is_empty() { (table(&ratios, None)) }
             div.tallies {
                 @for tally in view.tallies() {
                     div {
                         b { (tally.figure) } " " (tally.label)
-                        p { @for rest in &tally.rest { span class=[tone_class(rest.tone)] { (rest.text) } " " } }
+                        p { @for rest in &tally.rest { span class=[rest.tone.class()] { (rest.text) } " " } }
                     }
                 }
             }
@@ -83,15 +86,15 @@ fn overview(view: &View) -> Markup {
         @if !failures.is_empty() {
             section { h2.bad { "Failures" } (table(&failures, None)) }
         }
-        @if !headlines.is_empty() {
+        @if !pairs.is_empty() {
             section {
                 h2 { "Speed-ups" }
                 p.quiet {
                     (SPEEDUP_KEY) " Each dot is a case, and its bar the 99% interval; "
                     "a hollow dot has too few samples for one."
                 }
-                @let plots = chart::forest(view, headlines.iter().map(Headline::as_slice));
-                (table(&view.headline_table(&headlines), Some(plots)))
+                @let plots = chart::forest(view, pairs.iter().map(Pair::as_slice));
+                (table(&view.pair_table(&pairs), Some(plots)))
             }
         }
         @if !losses.is_empty() {
@@ -102,11 +105,17 @@ fn overview(view: &View) -> Markup {
 }
 
 fn targets(view: &View) -> Markup {
+    let every_case = view.targets();
     html! {
         section #targets {
             h2 { "Targets" }
             p.quiet { "A target is met when its whole interval clears the goal, and missed when none of it does. It is counted once, by its worst case." }
-            (table(&view.targets(), None))
+            @if every_case.rows.len() <= UNFOLDED_ROWS {
+                (table(&every_case, None))
+            } @else {
+                (table(&view.target_ranges(), None))
+                details { summary { (counted(every_case.rows.len(), "case")) } (table(&every_case, None)) }
+            }
         }
     }
 }

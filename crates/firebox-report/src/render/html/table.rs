@@ -1,21 +1,9 @@
 use maud::{Markup, html};
 
-use crate::render::table::{Column, Table, Tone};
-
-/// A last column of pictures: an axis in the head, and a strip in each row.
-pub(in crate::render) struct Plots {
-    pub axis: Markup,
-    pub strips: Vec<Markup>,
-}
-
-pub(in crate::render) fn tone_class(tone: Tone) -> Option<&'static str> {
-    match tone {
-        Tone::Plain => None,
-        Tone::Good => Some("good"),
-        Tone::Bad => Some("bad"),
-        Tone::Unsure => Some("unsure"),
-    }
-}
+use crate::render::{
+    chart::Plots,
+    table::{Column, Table},
+};
 
 pub(super) fn table(table: &Table, plots: Option<Plots>) -> Markup {
     if table.is_empty() {
@@ -37,7 +25,7 @@ pub(super) fn table(table: &Table, plots: Option<Plots>) -> Markup {
                     tr {
                         @for (cell, (_, column)) in row.iter().zip(&table.columns) {
                             td class=[class(column)] {
-                                @match tone_class(cell.tone) {
+                                @match cell.tone.class() {
                                     Some(tone) => b class=(tone) { (cell.text) },
                                     None => (cell.text),
                                 }

@@ -1,4 +1,4 @@
-//! The few ratios that a run opens with.
+//! The ranges of the targets that `Results::headlines` names.
 
 use super::View;
 use crate::{
@@ -44,7 +44,7 @@ impl View<'_> {
     }
 }
 
-fn range<'a>(targets: impl Iterator<Item = &'a Target>) -> Cell {
+pub(super) fn range<'a>(targets: impl Iterator<Item = &'a Target>) -> Cell {
     let mut figures: Vec<_> = targets.filter_map(|t| Some((t.value?, &t.unit))).collect();
     figures.sort_by(|a, b| a.0.total_cmp(&b.0));
     let ends = figures.first().into_iter().chain(figures.last());

@@ -1,6 +1,7 @@
 //! What a report says, whatever its format. Every sentence here is computed from the figures.
 
 mod headline_ratios;
+mod highlights;
 mod overview;
 mod provenance;
 mod rows;
@@ -8,7 +9,9 @@ mod speedups;
 
 pub(super) use provenance::facts;
 pub(super) use rows::{params, value_interval};
-pub(super) use speedups::{Headline, tone};
+pub(super) use speedups::{Pair, tone};
+
+use highlights::Line;
 
 use crate::{
     Measurement, Results, Speedup, Unit,
@@ -18,12 +21,15 @@ use crate::{
 /// How to read a speed-up, said once in each report.
 pub(super) const SPEEDUP_KEY: &str = "How many times better the first subject is than the second, \
     from its worst case to its best. Under 1× it is worse.";
+pub(super) const HIGHLIGHT_KEY: &str = "A speed-up is their time ÷ ours, from the worst case to the \
+    best: under 1× we are slower. The two times are those of the case in the middle.";
 pub(super) const NOTATION: &str = "A value is the median of its samples, or a single figure. \
     Brackets hold 99% intervals; a figure without one has too few samples for it. \
     † marks a percentile with fewer than five samples beyond it.";
 
 pub(super) struct View<'a> {
     pub results: &'a Results,
+    pub lines: Vec<Line<'a>>,
     pub sections: Vec<Section<'a>>,
 }
 
@@ -65,6 +71,7 @@ impl<'a> View<'a> {
         });
         Self {
             results,
+            lines: Line::all_of(results),
             sections: sections.collect(),
         }
     }

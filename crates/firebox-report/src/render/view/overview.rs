@@ -1,5 +1,6 @@
 //! The top of a report: caveats, totals, targets and trouble.
 
+use super::headline_ratios::range;
 use super::speedups::{is_lost, is_won};
 use super::{View, bracketed, counted};
 use crate::{
@@ -90,8 +91,50 @@ impl View<'_> {
         tallies.into_iter().flatten().collect()
     }
 
-    /// Every target, the missed ones first.
+    /// A line for each target: the range of its cases, and how many of them have each verdict.
+    pub fn target_ranges(&self) -> Table {
+        let columns = [
+            ("Target", Column::Prose),
+            ("Goal", Column::Figure),
+            ("Measured", Column::Figure),
+            ("Cases", Column::Prose),
+        ];
+        let by_id = group_by(&self.results.targets, |target| &target.id);
+        let rows = by_id.into_iter().map(|(id, mut cases)| {
+            let description = cases[0].description.as_deref().unwrap_or_default();
+            cases.sort_by(|a, b| a.threshold.total_cmp(&b.threshold));
+            let ends = [cases[0], cases[cases.len() - 1]];
+            let goals = distinct(ends.map(|case| case.unit.format(case.threshold)));
+            let counts = WORST_FIRST.iter().filter_map(|standing| {
+                let count = cases.iter().filter(|it| it.standing() == *standing).count();
+                (count > 0).then(|| format!("{count} {standing}"))
+            });
+            let is_missed = cases.iter().any(|case| case.verdict() == Verdict::Missed);
+            vec![
+                Cell::new(id).aside(description),
+                Cell::new(format!("{}{}", sign(cases[0]), goals.join(" to "))),
+                range(cases.iter().copied()),
+                Cell::new(Vec::from_iter(counts).join(", ")).tone(if is_missed {
+                    Tone::Bad
+                } else {
+                    Tone::Plain
+                }),
+            ]
+        });
+        Table::new(columns, rows)
+    }
+
+    /// Every case of every target, the missed ones first.
     pub fn targets(&self) -> Table {
+        self.targets_that_are(&WORST_FIRST, true)
+    }
+
+    /// The cases that were not met, without the descriptions that [`Self::target_ranges`] gives.
+    pub fn unmet_targets(&self) -> Table {
+        self.targets_that_are(&WORST_FIRST[..3], false)
+    }
+
+    fn targets_that_are(&self, standings: &[&str], describe: bool) -> Table {
         let columns = [
             ("Target", Column::Prose),
             ("Case", Column::Name),
@@ -100,14 +143,15 @@ impl View<'_> {
             ("Measured", Column::Figure),
             ("Verdict", Column::Prose),
         ];
-        let rows = WORST_FIRST.iter().flat_map(|standing| {
+        let rows = standings.iter().flat_map(|standing| {
             let targets = self.results.targets.iter();
             let groups = group_by(targets.filter(|t| t.standing() == *standing), |t| &t.id);
             groups.into_iter().flat_map(|(_, targets)| {
                 let repeats = |index: usize| {
                     index > 0 && targets[index - 1].description == targets[index].description
                 };
-                let rows = (0..targets.len()).map(|i| self.target_row(targets[i], !repeats(i)));
+                let rows = (0..targets.len())
+                    .map(|i| self.target_row(targets[i], describe && !repeats(i)));
                 rows.collect::<Vec<_>>()
             })
         });
@@ -125,11 +169,7 @@ impl View<'_> {
             others.all(|figure| unit.format_digits(*figure, *digits) != goal)
         };
         let digits = (3..8).find(tells_apart).unwrap_or(8);
-        let sign = match target.bound {
-            Some(Bound::AtLeast) => "≥ ",
-            Some(Bound::AtMost) => "≤ ",
-            None => "",
-        };
+        let sign = sign(target);
         let reason = target.reason.as_deref().unwrap_or_default();
         let tone = match target.verdict() {
             Verdict::Met => Tone::Good,
@@ -173,5 +213,13 @@ impl View<'_> {
             ]
         });
         Table::new(columns, lines)
+    }
+}
+
+fn sign(target: &Target) -> &'static str {
+    match target.bound {
+        Some(Bound::AtLeast) => "≥ ",
+        Some(Bound::AtMost) => "≤ ",
+        None => "",
     }
 }

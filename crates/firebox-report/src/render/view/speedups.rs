@@ -8,10 +8,10 @@ use crate::{
 };
 
 /// One pair of subjects in a suite's first compared metric, over all its cases and backends.
-pub(in crate::render) type Headline<'a> = Vec<Speedup<'a>>;
+pub(in crate::render) type Pair<'a> = Vec<Speedup<'a>>;
 
 impl<'a> View<'a> {
-    pub fn headlines(&self) -> Vec<Headline<'a>> {
+    pub fn pairs(&self) -> Vec<Pair<'a>> {
         let of_sections = self.sections.iter().flat_map(|section| {
             let speedups = section.speedups.iter().copied();
             let main = speedups.filter(|s| s.subject.metric == section.speedups[0].subject.metric);
@@ -20,9 +20,9 @@ impl<'a> View<'a> {
         of_sections.map(|(_, speedups)| speedups).collect()
     }
 
-    /// A line for each headline, and a column for each backend.
-    pub fn headline_table(&self, headlines: &[Headline]) -> Table {
-        let mut backends = distinct(headlines.iter().flatten().map(Speedup::backend));
+    /// A line for each pair, and a column for each backend.
+    pub fn pair_table(&self, pairs: &[Pair]) -> Table {
+        let mut backends = distinct(pairs.iter().flatten().map(Speedup::backend));
         backends.sort_by_key(Option::is_none);
         let unnamed = if backends.len() > 1 {
             "No backend"
@@ -33,12 +33,12 @@ impl<'a> View<'a> {
         let labels: Vec<String> = backends.iter().map(label).collect();
         let columns = [("Suite", Column::Name), ("Comparison", Column::Prose)];
         let columns = (columns.into_iter()).chain(labels.iter().map(|l| (&**l, Column::Figure)));
-        let rows = headlines.iter().map(|headline| {
-            let first = &headline[0];
-            let mut cells = vec![Cell::new(&first.subject.suite), pair(first)];
+        let rows = pairs.iter().map(|pair| {
+            let first = &pair[0];
+            let mut cells = vec![Cell::new(&first.subject.suite), names(first)];
             cells[1].aside.clone_from(&first.subject.metric);
             cells.extend(backends.iter().map(|backend| {
-                let cases = headline.iter().filter(|s| s.backend() == *backend);
+                let cases = pair.iter().filter(|s| s.backend() == *backend);
                 range(&cases.collect::<Vec<_>>())
             }));
             cells
@@ -71,7 +71,7 @@ impl<'a> View<'a> {
                 name_suites.then_some(&row.suite).into(),
                 Cell::new(&row.case),
                 self.label(speedup.backend()).into(),
-                pair(speedup),
+                names(speedup),
                 Cell::new(&row.metric),
                 figure(row),
                 figure(speedup.other),
@@ -82,7 +82,7 @@ impl<'a> View<'a> {
     }
 }
 
-fn pair(speedup: &Speedup) -> Cell {
+fn names(speedup: &Speedup) -> Cell {
     let (subject, other) = (&speedup.subject.subject, &speedup.other.subject);
     Cell::new(format!("{subject} vs {other}"))
 }
@@ -109,7 +109,7 @@ pub(in crate::render) fn tone(speedup: &Speedup) -> Tone {
     }
 }
 
-fn factor(speedup: &Speedup) -> Cell {
+pub(super) fn factor(speedup: &Speedup) -> Cell {
     Cell::new(Unit::Ratio.format(speedup.value))
         .aside(bracketed(&Unit::Ratio, speedup.interval, 3))
         .tone(tone(speedup))

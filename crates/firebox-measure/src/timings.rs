@@ -9,7 +9,7 @@ use crate::timing::Timing;
 /// How one subject of a comparison fared.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct SubjectResult {
     /// The subject's name.
     pub name: String,
     /// What its device calls itself.
@@ -47,17 +47,20 @@ impl Difference {
 /// The result of [`Bench::compare`](crate::Bench::compare).
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
-pub struct Comparison {
-    outcomes: Vec<Outcome>,
+pub struct Timings {
+    outcomes: Vec<SubjectResult>,
     least_difference: f64,
+    /// The looks that the intervals of ratios allow for.
+    looks: usize,
     pub(crate) baseline: Option<String>,
 }
 
-impl Comparison {
-    pub(crate) fn new(outcomes: Vec<Outcome>, least_difference: f64) -> Self {
+impl Timings {
+    pub(crate) fn new(outcomes: Vec<SubjectResult>, least_difference: f64, looks: usize) -> Self {
         Self {
             outcomes,
             least_difference,
+            looks,
             baseline: None,
         }
     }
@@ -69,7 +72,7 @@ impl Comparison {
     }
 
     /// Every subject's outcome, in the order given.
-    pub fn outcomes(&self) -> &[Outcome] {
+    pub fn outcomes(&self) -> &[SubjectResult] {
         &self.outcomes
     }
 
@@ -98,7 +101,11 @@ impl Comparison {
     /// It is the median of the rounds' ratios, and has an interval from eight rounds on.
     pub fn ratio(&self, numerator: &str, denominator: &str) -> Result<Estimate, Error> {
         let (above, below) = (self.timing(numerator)?, self.timing(denominator)?);
-        Ok(firebox_stats::paired_ratio(&above.rounds, &below.rounds)?)
+        Ok(firebox_stats::paired_ratio_in_looks(
+            &above.rounds,
+            &below.rounds,
+            self.looks,
+        )?)
     }
 
     /// Whether `subject` is slower or faster than `other` by more than the
