@@ -37,8 +37,7 @@ class Run:
             self.params,
             lr=request["lr"],
             weight_decay=request["weight_decay"],
-            fused=request["fused"],
-            foreach=not request["fused"],
+            fused=True,
         )
 
     def step(self, scales: list[float]) -> int:
@@ -59,17 +58,12 @@ class Run:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> tuple[list[list[float]], int]:
         """The last weights of each tensor, and the size of the moments."""
         states = self.optimizer.state.values()
-        return {
-            "tails": [param[-PERIOD:].tolist() for param in self.params],
-            "state_bytes": sum(
-                state[name].nbytes
-                for state in states
-                for name in ("exp_avg", "exp_avg_sq")
-            ),
-        }
+        moments = [state[key] for state in states for key in ("exp_avg", "exp_avg_sq")]
+        tails = [param[-PERIOD:].tolist() for param in self.params]
+        return tails, sum(moment.nbytes for moment in moments)
 
 
 def main() -> None:

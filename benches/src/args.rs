@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
 
 /// Measures Firebox beside Burn's own parts, LMDB and PyTorch, and writes a report.
 #[derive(Debug, Default, Parser)]
@@ -41,6 +42,15 @@ pub struct Args {
     /// Print the resolved plan and measure nothing
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    #[arg(long, hide = true)]
+    pub role: Option<Role>,
+}
+
+/// The files and programs that the command line names.
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
+pub struct Inputs {
     /// A folder with Fashion-MNIST's IDX files, gzipped or not; adds the finetune suite
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
@@ -53,8 +63,6 @@ pub struct Args {
     /// A Python with PyTorch and NumPy, to measure them too
     #[arg(long, value_name = "PYTHON")]
     pub peers: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    pub role: Option<Role>,
 }
 
 /// What the runner asks of a copy of itself.
@@ -62,8 +70,6 @@ pub struct Args {
 pub enum Role {
     Worker,
     Probe,
-    SecondProcess,
-    Gated,
 }
 
 /// This program in another role.

@@ -4,7 +4,7 @@ mod args;
 mod backend;
 mod config;
 mod console;
-mod inputs;
+
 mod names;
 mod plan;
 mod protocol;
@@ -29,16 +29,10 @@ const WRONG_CALL: u8 = 2;
 fn main() -> ExitCode {
     let args = Args::parse();
     let outcome = match args.role {
-        Some(Role::Worker) => {
-            runner::worker::serve(&suites::all()).map_err(|error| (FAILED, error))
-        }
+        Some(Role::Worker) => suite::serve(&suites::all()).map_err(|error| (FAILED, error)),
         Some(Role::Probe) => {
             backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error))
         }
-        Some(Role::SecondProcess) => {
-            suites::finetune::SecondProcess::serve().map_err(|error| (FAILED, error))
-        }
-        Some(Role::Gated) => suites::GatedProcess::serve().map_err(|error| (FAILED, error)),
         None => bench(&args),
     };
     match outcome {

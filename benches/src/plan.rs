@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use crate::args::Args;
+use crate::args::{Args, Inputs};
 use crate::backend::{Adapter, Backend, probe};
 use crate::config::{ConfigFile, JobSettings, Profile, Settings, Variant};
-use crate::inputs::Inputs;
+
 use crate::names::choose;
 use crate::protocol::Order;
 use crate::suite::{Entry, peer_versions};
@@ -66,12 +66,7 @@ impl Plan {
         backends.dedup();
         let settings = Settings::new(profile, suites::PROFILES, config, &all)?;
 
-        let inputs = Inputs {
-            data: args.data.clone(),
-            weights: args.weights.clone(),
-            cache_dir: args.cache_dir.clone(),
-            peers: args.peers.clone(),
-        };
+        let inputs = args.inputs.clone();
         let wanted = |suite: &Entry| {
             if named.is_empty() {
                 settings.includes(suite) && (suite.runs_unasked)(&inputs)
@@ -107,9 +102,7 @@ impl Plan {
             adapter: adapter.ok(),
             adapter_was_named: args.device.is_some(),
             inputs,
-            peer_versions: args
-                .peers
-                .as_deref()
+            peer_versions: (args.inputs.peers.as_deref())
                 .map(peer_versions)
                 .transpose()?
                 .unwrap_or_default(),
@@ -148,6 +141,7 @@ impl Plan {
                 .filter(|_| self.adapter_was_named)
                 .map(|adapter| adapter.label.clone()),
             software: adapter.is_some_and(|adapter| adapter.software),
+            patience: job.settings.patience,
             scratch,
             inputs: self.inputs.clone(),
             finished_cases: Vec::new(),
@@ -224,6 +218,14 @@ impl fmt::Display for Plan {
                 "\n{job}, at most {} s a case",
                 job.settings.time_limit.as_secs()
             )?;
+            match job.settings.patience {
+                Some(time) => writeln!(f, "  an unclear target gets {} s more", time.as_secs())?,
+                None if self.profile == Profile::Full => writeln!(
+                    f,
+                    "  no target is judged, because the config changes its sizes"
+                )?,
+                None => {}
+            }
             for (key, value) in &job.settings.sizes {
                 writeln!(f, "  {key} = {value}")?;
             }

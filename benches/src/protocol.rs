@@ -10,8 +10,8 @@ use crossbeam_channel::Receiver;
 use firebox_report::{Finding, Measurement, Row, Target};
 use serde::{Deserialize, Serialize};
 
+use crate::args::Inputs;
 use crate::backend::Backend;
-use crate::inputs::Inputs;
 
 /// Sets our messages apart from what a driver or a library prints.
 const MARK: &str = "@firebox ";
@@ -25,16 +25,14 @@ pub struct Order {
     pub backend: Option<Backend>,
     pub adapter: Option<String>,
     pub software: bool,
+    /// How long a comparison may go on while a target is unclear. `None` where none is judged.
+    pub patience: Option<Duration>,
     pub scratch: PathBuf,
     pub inputs: Inputs,
     pub finished_cases: Vec<String>,
 }
 
 impl Order {
-    pub fn backend_name(&self) -> Option<String> {
-        self.backend.map(|backend| backend.name().to_owned())
-    }
-
     pub fn row(&self, case: &str, subject: &str) -> Row {
         let row = Row::new(&self.suite, case, subject);
         match self.backend {
@@ -96,18 +94,14 @@ impl Link {
     pub fn progress(&self, done: usize, total: usize) {
         if self.last_progress.get().elapsed() >= PROGRESS_EVERY {
             self.last_progress.set(Instant::now());
-            self.send(&Event::Advanced { done, total });
+            send(&Event::Advanced { done, total });
         }
     }
 
     /// Returns once the runner has saved the results, so that saving never disturbs a measurement.
     pub fn end_case(&self, failure: Option<String>) {
-        self.send(&Event::CaseEnded { failure });
+        send(&Event::CaseEnded { failure });
         let _ = self.go_on.recv();
-    }
-
-    pub fn send(&self, event: &Event) {
-        send(event);
     }
 }
 

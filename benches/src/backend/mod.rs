@@ -1,7 +1,7 @@
 //! The Burn backends that suites run on.
 
 mod adapter;
-mod counts;
+
 pub mod probe;
 #[cfg(feature = "wgpu")]
 mod wgpu;
@@ -16,7 +16,6 @@ use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 
 pub use adapter::Adapter;
-pub use counts::count;
 
 /// A Burn backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

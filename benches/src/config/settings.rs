@@ -14,6 +14,8 @@ use crate::suite::{Entry, Problem};
 const SKIP: &str = "skip";
 const TIME_LIMIT: &str = "time_limit_seconds";
 const EXPECTED: &str = "expected_seconds";
+const PATIENCE: &str = "patience_seconds";
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 const MOST_SECONDS: i64 = 7 * 24 * 3600;
 
 /// Lays `value` over `table[key]`. Tables merge, so that a user names only what differs.
@@ -36,6 +38,8 @@ pub struct JobSettings {
     pub time_limit: Duration,
     /// Roughly how long the job takes on two cores. It only weighs the job in the progress bar.
     pub expected: Duration,
+    /// How long a comparison may go on while a target is unclear. `None` where none is judged.
+    pub patience: Option<Duration>,
     /// Why the job does not run.
     pub skip: Option<String>,
 }
@@ -136,7 +140,15 @@ impl Settings {
         };
         let layers: Vec<&Setting> = self.all.iter().filter(applies).collect();
         let problem = match resolve(suite, profile, &layers) {
-            Ok(resolved) => return Ok(resolved),
+            Ok(mut resolved) => {
+                // A target holds at the sizes that it was set for, which are the full profile's.
+                let resizes =
+                    |it: &&Setting| it.line().is_some() && resolved.sizes.contains_key(&it.key);
+                if self.profile != Profile::Full || layers.iter().any(resizes) {
+                    resolved.patience = None;
+                }
+                return Ok(resolved);
+            }
             Err(problem) => problem,
         };
         let place = match culprit(suite, profile, &layers, &problem) {
@@ -191,11 +203,13 @@ fn resolve(suite: &Entry, profile: Profile, layers: &[&Setting]) -> Result<JobSe
     };
     let time_limit = seconds(TIME_LIMIT, profile.time_limit())?;
     let expected = seconds(EXPECTED, Duration::from_secs(2))?;
+    let patience = Some(seconds(PATIENCE, DEFAULT_PATIENCE)?);
     (suite.check)(&sizes)?;
     Ok(JobSettings {
         sizes,
         time_limit,
         expected,
+        patience,
         skip,
     })
 }
@@ -232,7 +246,7 @@ fn with_suggestion(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split('`').next(), quoted.next()) {
         (Some("unknown field "), Some(typed)) => {
-            let mut known: Vec<&str> = quoted.chain([SKIP, TIME_LIMIT]).collect();
+            let mut known: Vec<&str> = quoted.chain([SKIP, TIME_LIMIT, PATIENCE]).collect();
             known.extend(SCOPES);
             unknown("key", typed, &known)
         }

@@ -30,10 +30,11 @@ struct SomeSuite {
 }
 
 impl Suite for SomeSuite {
-    const NAME: &'static str = "some-suite";
-    const TITLE: &'static str = "";
-    const ABOUT: &'static str = "";
-    const ON_BACKENDS: bool = true;
+    const NAME: &str = "some-suite";
+    const TITLE: &str = "";
+    const ABOUT: &str = "";
+
+    const PARAMS: &[&str] = &[];
 
     fn limit(&self, limits: &mut Limits) {
         limits
@@ -98,6 +99,21 @@ fn a_suite_that_a_profile_leaves_out_takes_the_next_larger_sizes() {
     assert_eq!(
         run_counts(Profile::Default, ""),
         run_counts(Profile::Full, "")
+    );
+}
+
+#[test]
+fn targets_are_judged_only_at_the_full_profiles_own_sizes() {
+    let patience = |profile, config: &str| {
+        let jobs = resolved(profile, config).into_iter();
+        Vec::from_iter(jobs.map(|job| job.patience.map(|time| time.as_secs())))
+    };
+    assert_eq!(patience(Profile::Smoke, ""), [None; 4]);
+    assert_eq!(patience(Profile::Default, ""), [None; 4]);
+    let config = "some-suite.patience_seconds = 7\nsome-suite.flex.run_count = 7";
+    assert_eq!(
+        patience(Profile::Full, config),
+        [Some(7), None, Some(7), Some(7)]
     );
 }
 
@@ -202,7 +218,9 @@ fn every_built_in_profile_is_within_the_limits_on_every_device() {
                 suite.name
             );
             for variant in Variant::all_of(suite) {
-                settings.of(suite, variant).unwrap();
+                let sizes = settings.of(suite, variant).unwrap().sizes;
+                let absent = suite.params.iter().find(|key| !sizes.contains_key(**key));
+                assert_eq!(absent, None, "{}", suite.name);
             }
         }
     }

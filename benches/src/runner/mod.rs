@@ -4,11 +4,10 @@ mod out;
 mod process;
 mod progress;
 mod provenance;
-mod summary;
+
 mod supervisor;
 #[cfg(test)]
 mod tests;
-pub mod worker;
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,7 +27,12 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub fn run(plan: &Plan, out: &OutFolder) -> Result<()> {
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::SeqCst))?;
     let results = measure(plan, out, &|| own_command("worker"), &INTERRUPTED)?;
-    crate::console::print(&summary::render(&results, out.path()));
+    let report = out.path().join("report.html");
+    crate::console::print(&format!(
+        "\n{}\nEach suite's findings and figures: {}\n",
+        results.to_text(),
+        report.display()
+    ));
     verdict(&results)
 }
 

@@ -4,13 +4,13 @@ use firebox_report::{Results, Suite};
 
 use crate::backend::Backend;
 use crate::plan::Plan;
-use crate::suites::HEADLINES;
+use crate::suites::highlights;
 
 pub fn empty_results(plan: &Plan) -> Results {
     let mut results = firebox_measure::results();
     results.title = Some("Firebox benchmarks".to_owned());
     results.profile = plan.profile.name().to_owned();
-    results.headlines = HEADLINES.iter().map(|&id| id.to_owned()).collect();
+    results.highlights = highlights();
     let through_xtask = std::env::var_os("FIREBOX_XTASK").is_some();
     // An installed runner may be started in any repository, whose commit is not its own.
     results.commit = results.commit.filter(|_| through_xtask);

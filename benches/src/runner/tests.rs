@@ -20,10 +20,11 @@ struct Trouble {
 }
 
 impl Suite for Trouble {
-    const NAME: &'static str = "trouble";
-    const TITLE: &'static str = "Trouble";
-    const ABOUT: &'static str = "";
+    const NAME: &str = "trouble";
+    const TITLE: &str = "Trouble";
+    const ABOUT: &str = "";
     const ON_BACKENDS: bool = false;
+    const PARAMS: &[&str] = &[];
 
     fn limit(&self, _: &mut Limits) {}
 
@@ -35,7 +36,10 @@ impl Suite for Trouble {
             cx.case(name, |case| {
                 std::fs::write(cx.scratch()?.keep().join("left behind"), "")?;
                 match name.as_str() {
-                    "error" => bail!("a wrong answer"),
+                    "error" => {
+                        case.figure("firebox", "unchecked", Unit::Count, 1.0);
+                        bail!("a wrong answer")
+                    }
                     "panic" => panic!("out of bounds"),
                     "crash" => {
                         eprintln!("the driver's last words");
@@ -46,11 +50,8 @@ impl Suite for Trouble {
                 }
                 let saved = Results::read(&self.results)?;
                 anyhow::ensure!(!saved.complete);
-                case.record(case.row("firebox").value(
-                    "rows saved",
-                    Unit::Count,
-                    saved.measurements.len() as f64,
-                ));
+                let rows = saved.measurements.len() as f64;
+                case.figure("firebox", "rows saved", Unit::Count, rows);
                 Ok(())
             });
         }
@@ -77,7 +78,7 @@ fn run_cases(
     interrupted: bool,
 ) -> (Result<Results>, Results) {
     if std::env::var_os(AS_WORKER).is_some() {
-        worker::serve(&[Entry::of::<Trouble>()]).unwrap();
+        crate::suite::serve(&[Entry::of::<Trouble>()]).unwrap();
         std::process::exit(0);
     }
     let folder = tempfile::tempdir().unwrap();
@@ -92,6 +93,7 @@ fn run_cases(
         sizes,
         time_limit,
         expected: Duration::ZERO,
+        patience: None,
         skip: None,
     };
     let plan = Plan {

@@ -1,99 +1,65 @@
 //! The device, scratch space and peers of one suite on one backend.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use burn::tensor::Device;
 use firebox_report::Row;
+use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Case, Peer};
+use super::peer::{NO_PEERS, Peer};
+use crate::args::Inputs;
 use crate::backend::Backend;
-use crate::inputs::Inputs;
-use crate::protocol::{Event, Link, Order};
+use crate::protocol::{Link, Order};
+
+/// The kinds of device that targets are set for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hardware {
+    Cpu,
+    Gpu,
+    SoftwareAdapter,
+}
 
 /// What a suite runs with.
 pub struct Context {
-    order: Order,
-    link: Link,
-    device: Device,
-    begun: RefCell<Vec<String>>,
+    /// The backend's device, without autodiff; flex in a suite that runs once in all.
+    pub device: Device,
+    pub hardware: Hardware,
+    pub(super) order: Order,
+    pub(super) link: Link,
+    pub(super) begun: RefCell<Vec<String>>,
+    params: &'static [&'static str],
 }
 
 impl Context {
-    pub fn new(order: Order, link: Link) -> Result<Self> {
-        let device = order
-            .backend
-            .unwrap_or(Backend::Flex)
-            .open(order.adapter.as_deref())?;
+    pub(super) fn new(order: Order, link: Link, params: &'static [&'static str]) -> Result<Self> {
+        let backend = order.backend.unwrap_or(Backend::Flex);
         Ok(Self {
+            device: backend.open(order.adapter.as_deref())?,
+            hardware: match backend {
+                Backend::Wgpu if order.software => Hardware::SoftwareAdapter,
+                Backend::Wgpu => Hardware::Gpu,
+                _ => Hardware::Cpu,
+            },
             order,
             link,
-            device,
             begun: RefCell::default(),
+            params,
         })
     }
 
-    /// Runs one case, whose name is unique in the suite. An error, a panic, a crash or a hang in it
-    /// becomes a failed row, and the other cases still run. After a crash or a hang they run in a
-    /// new process, where the cases that came before are passed over. `None` means failed or
-    /// passed over.
-    pub fn case<T>(&self, name: &str, measure: impl FnOnce(&Case) -> Result<T>) -> Option<T> {
-        let repeated = self.begun.borrow().iter().any(|begun| begun == name);
-        self.begun.borrow_mut().push(name.to_owned());
-        if self
-            .order
-            .finished_cases
-            .iter()
-            .any(|finished| finished == name)
-        {
-            return None;
-        }
-        self.link.send(&Event::CaseBegan(name.to_owned()));
-        let case = Case::new(&self.order, &self.link, name);
-        let outcome = if repeated {
-            Err(anyhow!("the suite has two cases of this name"))
-        } else {
-            catch_unwind(AssertUnwindSafe(|| measure(&case))).unwrap_or_else(|panic| {
-                let message = panic.downcast_ref::<String>().map(String::as_str);
-                let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
-                Err(anyhow!("panicked: {}", message.unwrap_or("no message")))
-            })
-        };
-        self.link
-            .end_case(outcome.as_ref().err().map(|error| format!("{error:#}")));
-        outcome.ok()
-    }
-
-    /// A row of this suite and backend, for figures that belong to another case than the running one.
+    /// A row of this suite and backend, with the suite's sizes.
     pub fn row(&self, case: &str, subject: &str) -> Row {
-        self.order.row(case, subject)
+        let sized = |row: Row, key: &&str| row.param(*key, self.order.sizes.get(*key));
+        self.params
+            .iter()
+            .fold(self.order.row(case, subject), sized)
     }
 
     /// The backend, or `None` in a suite that runs once in all.
     pub fn backend(&self) -> Option<Backend> {
         self.order.backend
-    }
-
-    /// The backend's device, without autodiff; flex in a suite that runs once in all.
-    pub fn device(&self) -> &Device {
-        &self.device
-    }
-
-    /// The label of the wgpu adapter that `--device` chose.
-    pub fn adapter(&self) -> Option<&str> {
-        self.order.adapter.as_deref()
-    }
-
-    /// Whether the device is a software wgpu adapter.
-    pub fn is_software(&self) -> bool {
-        self.order.software
-    }
-
-    /// The threads that Burn's CPU backends use. Give a peer as many.
-    pub fn threads(&self) -> usize {
-        rayon::current_num_threads()
     }
 
     /// The files that the command line named.
@@ -108,12 +74,31 @@ impl Context {
             .with_context(|| format!("cannot make a folder in {}", scratch.display()))
     }
 
-    /// Starts a Python script from its source. `None` without `--peers`: skip its rows with
-    /// [`NO_PEERS`](super::NO_PEERS).
-    pub fn peer(&self, source: &str) -> Result<Option<Peer>> {
-        let python = self.order.inputs.peers.as_ref();
-        python
-            .map(|python| Peer::start(python, source, &self.order.scratch))
-            .transpose()
+    /// Starts a Python script from its source, or says why there is none.
+    pub fn peer(&self, script: &str) -> Result<Result<Peer, &'static str>> {
+        Ok(match &self.order.inputs.peers {
+            Some(python) => Ok(Peer::start(python, script, &self.order.scratch)?),
+            None => Err(NO_PEERS),
+        })
+    }
+
+    /// A [`Self::peer`] with PyTorch, on the suite's kind of device and with as many threads. Its
+    /// answer to `setup` tells whether it has CUDA.
+    pub fn torch(&self, script: &str) -> Result<Result<Peer, &'static str>> {
+        if self.hardware == Hardware::SoftwareAdapter {
+            return Ok(Err("PyTorch does not run on a software adapter"));
+        }
+        let mut peer = self.peer(script)?;
+        if let Ok(peer) = &mut peer {
+            let has_cuda: bool =
+                peer.ask(&json!({"do": "setup", "threads": rayon::current_num_threads()}))?;
+            if self.hardware == Hardware::Gpu {
+                if !has_cuda {
+                    return Ok(Err("this PyTorch has no CUDA device to set against wgpu"));
+                }
+                peer.device = "cuda";
+            }
+        }
+        Ok(peer)
     }
 }

@@ -1,24 +1,30 @@
 //! A Python script that is measured in alternation with our code.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use serde::Serialize;
+use firebox_measure::Span;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 /// The reason on a peer's rows in a run without `--peers`.
-pub const NO_PEERS: &str = "pass --peers PYTHON, a Python with PyTorch and NumPy \
+pub(super) const NO_PEERS: &str = "pass --peers PYTHON, a Python with PyTorch and NumPy \
                             (conda-forge's pytorch-cpu, or `pip install torch numpy`)";
+
+/// Longer than any OpenMP runtime spins.
+const LONGEST_SETTLING: Duration = Duration::from_millis(250);
 
 /// A running script. It reads one JSON request a line from standard input, answers each with one
 /// JSON line on standard output, and ends when its input does.
 pub struct Peer {
-    child: Child,
-    requests: ChildStdin,
-    answers: BufReader<ChildStdout>,
+    /// The PyTorch device that stands against the suite's.
+    pub device: &'static str,
+    process: RefCell<(Child, ChildStdin, BufReader<ChildStdout>)>,
     errors: NamedTempFile,
     _script: NamedTempFile,
 }
@@ -41,38 +47,62 @@ impl Peer {
         let requests = child.stdin.take().context("the peer has no input")?;
         let answers = BufReader::new(child.stdout.take().context("the peer has no output")?);
         Ok(Self {
-            child,
-            requests,
-            answers,
+            device: "cpu",
+            process: RefCell::new((child, requests, answers)),
             errors,
             _script: script,
         })
     }
 
     /// Sends `request` and waits for the answer. If the script ended, the error quotes its last words.
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        let request = serde_json::to_string(request)? + "\n";
+    pub fn ask<T: DeserializeOwned>(&self, request: &Value) -> Result<T> {
+        let (child, requests, answers) = &mut *self.process.borrow_mut();
         let mut answer = String::new();
-        if self.requests.write_all(request.as_bytes()).is_err()
-            || self.answers.read_line(&mut answer)? == 0
+        if requests
+            .write_all(format!("{request}\n").as_bytes())
+            .is_err()
+            || answers.read_line(&mut answer)? == 0
         {
-            let status = self.child.wait()?;
+            let status = child.wait()?;
             let errors = std::fs::read(self.errors.path())?;
             let errors = String::from_utf8_lossy(&errors);
-            bail!(
-                "the peer ended ({status}): {}",
-                errors.lines().last().unwrap_or("no message")
-            );
+            let last_words = errors.lines().last().unwrap_or("no message");
+            bail!("the peer ended ({status}): {last_words}");
         }
+        settle(child.id());
         serde_json::from_str(&answer)
             .with_context(|| format!("the peer answered `{}`", answer.trim()))
+    }
+
+    /// For a request whose answer is the nanoseconds of the work, which the script has checked.
+    pub fn time(&self, span: &mut Span, request: &Value) -> Result<()> {
+        span.record(Duration::from_nanos(self.ask(request)?));
+        Ok(())
     }
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let (child, ..) = self.process.get_mut();
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+}
+
+/// Waits until no thread of the process runs. PyTorch's OpenMP threads spin for some milliseconds
+/// after their work, on the cores that the next subject is timed on.
+fn settle(process: u32) {
+    let start = Instant::now();
+    while start.elapsed() < LONGEST_SETTLING {
+        let Ok(threads) = std::fs::read_dir(format!("/proc/{process}/task")) else {
+            return std::thread::sleep(LONGEST_SETTLING / 10);
+        };
+        let mut states =
+            (threads.flatten()).flat_map(|it| std::fs::read_to_string(it.path().join("stat")));
+        if !states.any(|state| state.contains(") R ")) {
+            return;
+        }
+        std::thread::yield_now();
     }
 }
 

@@ -1,27 +1,22 @@
-//! How long a checkpoint holds up the training loop.
+//! `checkpoint`: how long a checkpoint holds up the training loop.
 
-use std::{
-    cell::RefCell,
-    time::{Duration, Instant},
-};
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
 use burn::{module::Param, prelude::*, tensor::Distribution};
 use firebox_adam::{AdamW, Decay};
-use firebox_measure::{Span, Subject};
-use firebox_report::Target;
 use firebox_train::{Checkpoints, Step};
-use serde::Deserialize;
 
-use crate::suite::{Case, Context, Judge, Limits, Suite};
+use crate::suite::prelude::*;
 
 const BLOCKING: &str = "blocking";
-const BACKGROUND: &str = "background";
-
+const STALL: Goal = Goal::cost(
+    "checkpoint-stall",
+    &[BLOCKING],
+    "The time that the loop is held by a background checkpoint ÷ by a blocking one",
+);
 /// Enough for a `Step` to have recorded its pass, where it can.
 const SETTLING_STEPS: usize = 5;
-
-const JUDGED_PARAMETERS: usize = 30_000_000;
 
 type Model = Vec<Param<Tensor<1>>>;
 
@@ -34,26 +29,24 @@ pub struct Checkpoint {
 }
 
 impl Suite for Checkpoint {
-    const NAME: &'static str = "checkpoint";
-    const TITLE: &'static str = "Checkpoints";
-    const ABOUT: &'static str = "How long a durable checkpoint of weights and moments holds up the \
+    const NAME: &str = "checkpoint";
+    const TITLE: &str = "Checkpoints";
+    const ABOUT: &str = "How long a durable checkpoint of weights and moments holds up the \
         loop, written at once and in the background: the call, and what the next step takes longer \
         than the one before.";
-    const ON_BACKENDS: bool = true;
+    const PARAMS: &[&str] = &["tensors", "elements"];
 
     fn limit(&self, limits: &mut Limits) {
         // Two runs with weights, gradients and moments, and a snapshot.
         let bytes_a_weight = 4 * (2 * 4 + 3);
         limits
             .count("tensors", self.tensors, 1..=10_000)
-            .count("elements", self.elements, 1..=1 << 24)
-            .count("runs", self.runs, 1..=1000)
             .memory("elements", &[self.tensors, self.elements, bytes_a_weight]);
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
         let name = format!("{}x{}", self.tensors, self.elements);
-        cx.case(&name, |case| self.measure(cx, case));
+        cx.case(&name, |case| self.measure(case));
         Ok(())
     }
 }
@@ -86,51 +79,42 @@ impl Run {
         Ok(start.elapsed())
     }
 
-    fn has_weights_of(&self, other: &Self) -> bool {
-        let mut pairs = self.step.model().into_iter().zip(other.step.model());
-        pairs.all(|(ours, theirs)| ours.to_data().as_bytes() == theirs.to_data().as_bytes())
+    /// Records how long the loop was held. Copies that a snapshot puts off are made by the next
+    /// step, so what that takes longer counts too.
+    fn save(&mut self, name: &str, checkpoints: &mut Checkpoints, span: &mut Span) -> Result<()> {
+        self.step()?;
+        let (usual, start) = (self.step()?, Instant::now());
+        if name == BLOCKING {
+            checkpoints.save(self.step.snapshot())?;
+        } else {
+            checkpoints.save_in_background(self.step.snapshot())?;
+        }
+        let call = start.elapsed();
+        span.record(call + self.step()?.saturating_sub(usual));
+        checkpoints.wait()?;
+        Ok(())
     }
 }
 
 impl Checkpoint {
-    fn measure(&self, cx: &Context, case: &Case) -> Result<()> {
-        let folder = cx.scratch()?;
-        let mut run = Run::new(self, cx.device())?;
-        for _ in 0..SETTLING_STEPS {
-            run.step()?;
-        }
+    fn measure(&self, case: &Case) -> Result<()> {
+        let (device, folder) = (&case.cx.device, case.cx.scratch()?);
+        let mut run = Run::new(self, device)?;
+        (0..SETTLING_STEPS).try_for_each(|_| run.step().map(drop))?;
         let shared = &RefCell::new((run, Checkpoints::open(&folder)?.keep_last(1)));
-        let mut calls = [Vec::new(), Vec::new()];
-        let subjects = ([BLOCKING, BACKGROUND].into_iter().zip(&mut calls)).map(|(name, calls)| {
-            Subject::staged(name, cx.device(), move |span| -> Result<()> {
+        let subjects = [FIREBOX, BLOCKING].map(|name| {
+            Subject::staged(name, device, move |span| {
                 let (run, checkpoints) = &mut *shared.borrow_mut();
-                let call = save(name, run, checkpoints, span)?;
+                run.save(name, checkpoints, span)?;
                 if span.is_warmup() {
-                    return self.check(run, checkpoints);
+                    self.check(run, checkpoints)
+                } else {
+                    Ok(())
                 }
-                calls.push(call);
-                Ok(())
             })
         });
-        let bench = case.bench().warmup(1).samples(self.runs).rounds(self.runs);
-        let comparison = bench.build()?.compare(subjects).baseline(BLOCKING);
-
-        let row = (case.row(BACKGROUND)).param("parameters", self.tensors * self.elements);
-        case.record_all(comparison.measurements(&row));
-        for (name, calls) in [BLOCKING, BACKGROUND].into_iter().zip(calls) {
-            case.record(
-                row.subject(name)
-                    .durations("the call alone", calls)
-                    .detail(),
-            );
-        }
-        if self.tensors * self.elements >= JUDGED_PARAMETERS {
-            let target = Target::at_most("checkpoint-stall", 0.3).description(
-                "Time the loop is held by a background checkpoint ÷ by a blocking one",
-            );
-            case.target(target.judge(comparison.ratio(BACKGROUND, BLOCKING)));
-        }
-        Ok(())
+        case.compare(case.in_turns(self.runs), subjects, &[STALL.of(0.3)])
+            .map(drop)
     }
 
     /// The newest checkpoint is one step behind `run`.
@@ -139,32 +123,10 @@ impl Checkpoint {
         let saved = checkpoints.newest()?.context("nothing was saved")?;
         saved.restore(&mut resumed.step)?;
         resumed.step()?;
-        ensure!(
-            resumed.has_weights_of(run),
-            "the resumed run has other weights"
-        );
+        for (found, expected) in resumed.step.model().iter().zip(run.step.model()) {
+            let is_same = found.to_data().as_bytes() == expected.to_data().as_bytes();
+            ensure!(is_same, "the resumed run has other weights");
+        }
         Ok(())
     }
-}
-
-/// Records how long the loop was held, and returns the call's share of that. Copies that a snapshot
-/// puts off are made by the next step, so that counts too.
-fn save(
-    name: &str,
-    run: &mut Run,
-    checkpoints: &mut Checkpoints,
-    span: &mut Span,
-) -> Result<Duration> {
-    run.step()?;
-    let usual = run.step()?;
-    let start = Instant::now();
-    if name == BLOCKING {
-        checkpoints.save(run.step.snapshot())?;
-    } else {
-        checkpoints.save_in_background(run.step.snapshot())?;
-    }
-    let call = start.elapsed();
-    span.record(call + run.step()?.saturating_sub(usual));
-    checkpoints.wait()?;
-    Ok(call)
 }

@@ -1,38 +1,28 @@
-//! What `Fit` costs over a bare loop, where a step is as short as it gets.
+//! `fit`: what `Fit` costs over a bare loop, where a step is as short as it gets.
 
-use std::{
-    cell::RefCell,
-    fs::File,
-    io::{self, Write},
-    path::Path,
-};
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
 
-use anyhow::{Result, ensure};
-use burn::{
-    nn::{Initializer, Linear, LinearConfig},
-    prelude::*,
-    tensor::Distribution,
-};
+use burn::nn::{Initializer, Linear, LinearConfig};
+use burn::{prelude::*, tensor::Distribution};
 use firebox_adam::AdamW;
-use firebox_fit::{
-    Fit, Schedule,
-    indicatif::{ProgressBar, ProgressDrawTarget, TermLike},
-};
+use firebox_fit::indicatif::{ProgressBar, ProgressDrawTarget, TermLike};
+use firebox_fit::{Fit, Schedule};
 use firebox_loader::Loader;
-use firebox_measure::Subject;
 use firebox_nn::prelude::*;
-use firebox_report::Target;
 use firebox_train::Step;
-use serde::Deserialize;
 
-use crate::suite::{Case, Context, Judge, Limits, Suite};
+use crate::suite::prelude::*;
 
-const FIT: &str = "fit";
 const BARE: &str = "step-loop";
-const ONE_STEP: &str = "fit-of-one-step";
 const CLASSES: usize = 10;
-/// What a run costs once, such as its last checkpoint, is no part of the target.
-const JUDGED_STEPS: usize = 10_000;
+const COST: Goal = Goal::cost(
+    "fit-cost",
+    &[BARE],
+    "A probe's run under Fit, with bar and logs ÷ in a bare loop over Step",
+);
 
 type Batch = (Tensor<2>, Tensor<1, Int>);
 
@@ -47,27 +37,21 @@ pub struct FitCost {
 }
 
 impl Suite for FitCost {
-    const NAME: &'static str = "fit";
-    const TITLE: &'static str = "Fit";
-    const ABOUT: &'static str = "A whole run of a linear probe under `Fit`, with its bar, its logs \
+    const NAME: &str = "fit";
+    const TITLE: &str = "Fit";
+    const ABOUT: &str = "A whole run of a linear probe under `Fit`, with its bar, its logs \
         and its last checkpoint, beside a bare loop over `Step`.";
-    const ON_BACKENDS: bool = true;
+    const PARAMS: &[&str] = &["features", "batch_size", "batches", "epochs"];
 
     fn limit(&self, limits: &mut Limits) {
+        let batch = [self.batches, self.batch_size, self.features, 4];
         limits
-            .count("features", self.features, 1..=1 << 16)
-            .count("batch_size", self.batch_size, 1..=1 << 16)
             .count("batches", self.batches, 1..=1 << 20)
-            .count("epochs", self.epochs, 1..=100_000)
-            .count("samples", self.samples, 1..=1000)
-            .memory(
-                "batches",
-                &[self.batches, self.batch_size, self.features, 4],
-            );
+            .memory("batches", &batch);
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
-        cx.case("probe", |case| self.measure(cx, case));
+        cx.case("probe", |case| self.measure(case));
         Ok(())
     }
 }
@@ -77,8 +61,8 @@ fn loss(head: &Linear, (features, labels): Batch) -> Result<Tensor<1>, firebox_n
 }
 
 impl FitCost {
-    fn measure(&self, cx: &Context, case: &Case) -> Result<()> {
-        let device = &cx.device().clone().autodiff();
+    fn measure(&self, case: &Case) -> Result<()> {
+        let device = &case.cx.device.clone().autodiff();
         let loader = &self.loader(device)?;
         let head = || {
             let config = LinearConfig::new(self.features, CLASSES);
@@ -88,13 +72,10 @@ impl FitCost {
         let fit = |folder: &Path| {
             let terminal = FileTerminal(File::create(folder.join("terminal"))?);
             let target = ProgressDrawTarget::term_like_with_hz(Box::new(terminal), 20);
-            let fit = Fit::new(head(), loader.clone(), loss)
-                .rate(schedule)
-                .replay();
-            anyhow::Ok(
-                fit.progress_bar(ProgressBar::with_draw_target(None, target))
-                    .folder(folder),
-            )
+            let bar = ProgressBar::with_draw_target(None, target);
+            let fit = Fit::new(head(), loader.clone(), loss).rate(schedule);
+            let fit = fit.replay().progress_bar(bar).folder(folder);
+            anyhow::Ok(fit.epochs(self.epochs)?.last)
         };
         let bare = || {
             let mut step = Step::new(head(), AdamW::builder().build()?, loss).replay();
@@ -104,43 +85,22 @@ impl FitCost {
             anyhow::Ok(step.into_model()?)
         };
 
-        let weights = &RefCell::new(Vec::new());
-        let subjects = [FIT, BARE, ONE_STEP].map(|name| {
-            Subject::staged(name, cx.device(), move |span| -> Result<()> {
-                let folder = cx.scratch()?;
+        let first = &RefCell::new(None);
+        let subjects = [FIREBOX, BARE].map(|name| {
+            Subject::staged(name, device, move |span| {
+                let folder = case.cx.scratch()?;
                 let model = span.time(|| match name {
-                    FIT => Ok(fit(folder.path())?.epochs(self.epochs)?.last),
-                    ONE_STEP => Ok(fit(folder.path())?.steps(1)?.last),
-                    _ => bare(),
+                    BARE => bare(),
+                    _ => fit(folder.path()),
                 })??;
-                if name != ONE_STEP {
-                    weights.borrow_mut().push(model.weight.to_data());
-                }
+                let weights = model.weight.to_data().as_bytes().to_vec();
+                let is_same = *first.borrow_mut().get_or_insert_with(|| weights.clone()) == weights;
+                ensure!(is_same, "`Fit` and the bare loop end on different weights");
                 Ok(())
             })
         });
-        let bench = case
-            .bench()
-            .warmup(1)
-            .samples(self.samples)
-            .rounds(self.samples);
-        let comparison = bench.build()?.compare(subjects).baseline(BARE);
-        let weights = weights.take();
-        ensure!(
-            weights
-                .iter()
-                .all(|it| it.as_bytes() == weights[0].as_bytes()),
-            "`Fit` and the bare loop end on different weights"
-        );
-
-        case.record_all(comparison.measurements(&case.row(FIT).param("steps", steps)));
-        if steps >= JUDGED_STEPS {
-            let target = Target::at_most("fit-cost", 1.05).description(
-                "A probe's run under Fit, with bar and logs ÷ in a bare loop over Step",
-            );
-            case.target(target.judge(comparison.ratio(FIT, BARE)));
-        }
-        Ok(())
+        case.compare(case.in_turns(self.samples), subjects, &[COST.of(1.05)])
+            .map(drop)
     }
 
     /// Its batches are on the device already, so that loading hides nothing.
@@ -148,11 +108,8 @@ impl FitCost {
         let batch = |index: usize| {
             let labels =
                 Vec::from_iter((0..self.batch_size).map(|row| ((row + index) % CLASSES) as i32));
-            let features = Tensor::random(
-                [self.batch_size, self.features],
-                Distribution::Default,
-                device,
-            );
+            let shape = [self.batch_size, self.features];
+            let features = Tensor::random(shape, Distribution::Default, device);
             (features, Tensor::from_data(&labels[..], device))
         };
         let batches = Loader::builder(Vec::from_iter((0..self.batches).map(batch)));

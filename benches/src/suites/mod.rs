@@ -15,21 +15,24 @@
 //! runs = 10                  # or: skip = "the reason"
 //! ```
 //!
-//! It measures inside [`Context::case`](crate::suite::Context::case):
+//! It measures inside [`Context::case`](crate::suite::Context::case), where one call alternates
+//! the subjects, records their times and, in the full profile, judges the goals:
 //!
 //! ```text
+//! const VS_BURN: Goal = Goal::speedup("adam-vs-burn", &["burn"], "Burn's step time ÷ ours");
+//!
 //! cx.case("10x1000", |case| {
-//!     let comparison = case.bench().samples(self.steps).build()?.compare([ours, theirs]);
-//!     case.record_all(comparison.measurements(&case.row("firebox").param("tensors", 10)));
-//!     case.target(Target::at_least("adam-vs-burn", 4.0).judge(comparison.ratio("burn", "firebox")));
-//!     Ok(())
+//!     case.compare(case.in_turns(self.runs), [ours, theirs], &[VS_BURN.of(4.0)])?;
+//!     model.check()
 //! });
 //! ```
+//!
+//! A line in [`highlights`] puts it on the report's first screen.
 
 mod adam;
 mod cache;
 mod checkpoint;
-pub mod finetune;
+mod finetune;
 mod fit;
 mod loader;
 mod lora;
@@ -38,44 +41,89 @@ mod python;
 mod store;
 mod train;
 
+use firebox_report::Highlight;
+
 use crate::suite::Entry;
-pub use models::gate::GatedProcess;
 
 /// The built-in profiles.
 pub const PROFILES: &[&str] = &[
     include_str!("../../profiles/adam.toml"),
     include_str!("../../profiles/cache.toml"),
-    include_str!("../../profiles/checkpoint.toml"),
     include_str!("../../profiles/finetune.toml"),
     include_str!("../../profiles/fit.toml"),
     include_str!("../../profiles/loader.toml"),
     include_str!("../../profiles/models.toml"),
-    include_str!("../../profiles/python.toml"),
     include_str!("../../profiles/store.toml"),
     include_str!("../../profiles/train.toml"),
 ];
 
-/// The targets whose ratios stand for whole jobs, and open the report.
-pub const HEADLINES: &[&str] = &[
-    "finetune-vs-burn",
-    "step-vs-burn",
-    "adam-vs-burn",
-    "adam-vs-torch",
-    "loader-vs-burn",
-    "read-vs-lmdb",
-    "write-vs-lmdb",
-];
+/// The lines of the first screen. Of those with one name, the first that has figures is shown, so
+/// the strongest rival comes first.
+pub fn highlights() -> Vec<Highlight> {
+    let job = |suite| Highlight::new("Whole job", "a probe on ResNet-18", suite);
+    let step = |part, what, cases| Highlight::new(part, what, "train-step").cases(cases);
+    let store = |part, what, cases| Highlight::new(part, what, "store-vs-lmdb").cases(cases);
+    let fused = [
+        "probe_256",
+        "mlp_256",
+        "cnn",
+        "encoder",
+        "lora",
+        "vocabulary",
+    ];
+    let layers = step("Fused layers", "a training step", &fused[..]);
+    let lora = step("LoRA", "an encoder's step", &["lora"]);
+    let unfused = [
+        "tiny*",
+        "probe",
+        "probe with*",
+        "mlp",
+        "mlp with*",
+        "transformer*",
+    ];
+    let adam = Highlight::new("Optimizer", "an AdamW step", "adam-step");
+    let torch = ["pytorch", "pytorch-compiled"];
+    vec![
+        job("finetune")
+            .against("PyTorch", &["pytorch"])
+            .cases(&["whole job"]),
+        job("whole-job").against("PyTorch", &["pytorch"]),
+        job("whole-job").against("Burn, features kept", &["burn-precomputed"]),
+        layers.clone().against("PyTorch", &torch),
+        layers.against("plain Burn", &["burn"]),
+        Highlight::new("LoRA", "SmolLM2's step", "lora").against("PEFT", &["peft"]),
+        lora.clone().against("PyTorch", &torch),
+        lora.against("plain Burn", &["burn"]),
+        step("Step", "a step, Burn's layers", &unfused).against("plain Burn", &["burn"]),
+        step("Replay", "a step, Burn's layers", &unfused)
+            .against("plain Burn", &["burn"])
+            .backend("wgpu"),
+        adam.clone().against("PyTorch, fused", &["pytorch-fused"]),
+        adam.against("Burn's AdamW", &["burn"]),
+        Highlight::new("Cache", "an image's features", "cache-speedup")
+            .against("computing them", &["uncached"]),
+        Highlight::new("Loader", "an epoch", "loader-overhead").against("Burn's loader", &["burn"]),
+        Highlight::new("Store to tensors", "an epoch", "pipeline")
+            .against("PyTorch, memmap", &["pytorch", "pytorch-stock-sampler"]),
+        store("Store reads", "a random batch", &["read*"][..]).against("LMDB", &["lmdb"]),
+        store("Store writes", "a durable batch", &["write*"]).against("LMDB", &["lmdb"]),
+        Highlight::new("Checkpoints", "the loop's pause", "checkpoint")
+            .against("a blocking save", &["blocking"]),
+    ]
+}
 
 /// Every suite, in the order in which they run and are reported.
 pub fn all() -> Vec<Entry> {
-    let finetune = vec![Entry::of::<finetune::Finetune>()];
     [
-        finetune,
+        finetune::suites(),
         cache::suites(),
         store::suites(),
-        vec![Entry::of::<python::Python>()],
-        train::suites(),
-        vec![Entry::of::<fit::FitCost>(), Entry::of::<lora::Lora>()],
+        vec![
+            Entry::of::<python::Python>(),
+            Entry::of::<train::TrainStep>(),
+            Entry::of::<fit::FitCost>(),
+            Entry::of::<lora::Lora>(),
+        ],
         adam::suites(),
         vec![Entry::of::<checkpoint::Checkpoint>()],
         loader::suites(),

@@ -3,79 +3,47 @@
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
 use burn::{
     module::Param,
     optim::GradientsParams,
     prelude::*,
     train::{InferenceStep, TrainOutput, TrainStep},
 };
-use firebox_report::Row;
-use serde::Deserialize;
 
-use super::reference::Method;
-use crate::suite::Limits;
+use crate::suite::prelude::*;
 
 pub const LR: f64 = 1e-3;
 pub const WEIGHT_DECAY: f64 = 0.01;
-pub const ADAMW: Method = Method::AdamW {
-    weight_decay: WEIGHT_DECAY,
-};
+pub const EPSILON: f64 = 1e-8;
+const BETAS: (f64, f64) = (0.9, 0.999);
 /// The error allowed, as a share of the farthest that a weight has moved.
-pub const TOLERANCE: f64 = 2e-3;
-
+const TOLERANCE: f64 = 2e-3;
 /// A prime, so that no vector or block lines up with it.
 const PERIOD: usize = 61;
 
+/// Tensors, and the elements of each.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-#[serde(from = "[usize; 2]")]
-pub struct Size {
-    pub tensors: usize,
-    pub elements: usize,
-}
-
-impl From<[usize; 2]> for Size {
-    fn from([tensors, elements]: [usize; 2]) -> Self {
-        Self { tensors, elements }
-    }
-}
+pub struct Size(pub usize, pub usize);
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}", self.tensors, self.elements)
+        write!(f, "{}x{}", self.0, self.1)
     }
 }
 
 impl Size {
-    pub fn describe(self, row: Row) -> Row {
-        row.param("tensors", self.tensors)
-            .param("elements", self.elements)
-    }
-
     pub fn limit(self, key: &str, limits: &mut Limits) {
-        // Up to eight subjects are alive at once, with about four f32 for each weight.
+        // Up to five subjects are alive at once, with about four f32 for each weight.
         limits
-            .count(key, self.tensors, 1..=10_000)
-            .count(key, self.elements, 1..=1 << 28)
-            .memory(key, &[self.tensors, self.elements, 8 * 16]);
+            .count(key, self.0, 1..=10_000)
+            .count(key, self.1, 1..=1 << 28)
+            .memory(key, &[self.0, self.1, 5 * 16]);
     }
 }
 
 /// How a gradient's scale changes from step to step.
-#[derive(Clone, Copy, Debug)]
-pub enum Gradients {
-    Changing,
-    /// One gradient, then zeros, which lets the moments decay towards the subnormal range.
-    Idle,
-}
-
-impl Gradients {
-    pub fn scale(self, step: usize, tensor: usize) -> f64 {
-        match self {
-            Self::Idle if step > 0 => 0.0,
-            _ => [1.0, 0.25, -0.5, 2.0, 0.75][(step + tensor) % 5],
-        }
-    }
+pub fn scale(step: usize, tensor: usize) -> f64 {
+    [1.0, 0.25, -0.5, 2.0, 0.75][(step + tensor) % 5]
 }
 
 /// A tensor's first weights, and the direction of its gradients.
@@ -90,33 +58,27 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(size: Size, device: &Device) -> Self {
-        let device = device.clone().autodiff();
-        let values: Vec<f32> = (0..size.elements)
-            .map(|index| direction(index) as f32)
-            .collect();
-        let tensor =
-            || Tensor::from_data(TensorData::new(values.clone(), [size.elements]), &device);
+    pub fn new(Size(tensors, elements): Size, device: &Device) -> Self {
+        let values = Vec::from_iter((0..elements).map(|index| direction(index) as f32));
+        let tensor = || Tensor::from_data(&values[..], &device.clone().autodiff());
         Self {
-            weights: (0..size.tensors)
-                .map(|_| Param::from_tensor(tensor()))
-                .collect(),
+            weights: (0..tensors).map(|_| Param::from_tensor(tensor())).collect(),
             direction: tensor(),
         }
     }
 
     /// A real backward pass, which leaves the buffers and Burn's graph as training would.
-    pub fn gradients(&self, gradients: Gradients, step: usize) -> GradientsParams {
+    pub fn gradients(&self, step: usize) -> GradientsParams {
         let term = |(tensor, weight): (usize, &Param<Tensor<1>>)| {
-            (weight.val() * self.direction.clone()).sum() * gradients.scale(step, tensor)
+            (weight.val() * self.direction.clone()).sum() * scale(step, tensor)
         };
         let loss = Tensor::cat(self.weights.iter().enumerate().map(term).collect(), 0).sum();
         GradientsParams::from_grads(loss.backward(), self)
     }
 
-    pub fn check(&self, expected: &Expected) -> Result<()> {
+    pub fn check(&self, method: Method, steps: usize) -> Result<()> {
         for (tensor, weight) in self.weights.iter().enumerate() {
-            expected.check(tensor, 0, weight.val().try_into_data()?.as_slice()?)?;
+            method.check(steps, tensor, 0, weight.val().try_into_data()?.as_slice()?)?;
         }
         Ok(())
     }
@@ -128,7 +90,7 @@ impl TrainStep for Model {
 
     fn step(&self, step: usize) -> TrainOutput<()> {
         TrainOutput {
-            grads: self.gradients(Gradients::Changing, step),
+            grads: self.gradients(step),
             item: (),
         }
     }
@@ -142,35 +104,60 @@ impl InferenceStep for Model {
     fn step(&self, (): ()) {}
 }
 
-/// What the weights should be after some steps.
+/// The optimizers for one number in f64, as their papers write them.
 #[derive(Clone, Copy, Debug)]
-pub struct Expected {
-    pub method: Method,
-    pub gradients: Gradients,
-    pub steps: usize,
-    pub tolerance: f64,
+pub enum Method {
+    /// With this weight decay, and PyTorch's betas and epsilon.
+    AdamW(f64),
+    Sgd,
 }
 
-impl Expected {
-    /// Checks the weights of `tensor` from index `first` on.
-    pub fn check(&self, tensor: usize, first: usize, weights: &[f32]) -> Result<()> {
+impl Method {
+    /// The weight after `steps` steps from `start`, where `gradient` takes the step and the weight.
+    pub fn run(
+        self,
+        lr: f64,
+        steps: usize,
+        start: f64,
+        gradient: impl Fn(usize, f64) -> f64,
+    ) -> f64 {
+        let (beta1, beta2) = BETAS;
+        let (mut weight, mut m, mut v) = (start, 0.0, 0.0);
+        let (mut power1, mut power2) = (1.0, 1.0);
+        for step in 0..steps {
+            let g = gradient(step, weight);
+            weight -= lr
+                * match self {
+                    Self::Sgd => g,
+                    Self::AdamW(weight_decay) => {
+                        m = beta1 * m + (1.0 - beta1) * g;
+                        v = beta2 * v + (1.0 - beta2) * g * g;
+                        (power1, power2) = (power1 * beta1, power2 * beta2);
+                        m / (1.0 - power1) / ((v / (1.0 - power2)).sqrt() + EPSILON)
+                            + weight_decay * weight
+                    }
+                };
+        }
+        weight
+    }
+
+    /// Checks the weights of `tensor` from index `first` on, after so many `steps` of the model.
+    pub fn check(self, steps: usize, tensor: usize, first: usize, weights: &[f32]) -> Result<()> {
         let after = |index| {
-            let gradient = |step, _| direction(index) * self.gradients.scale(step, tensor);
-            self.method.run(LR, self.steps, direction(index), gradient)
+            self.run(LR, steps, direction(index), |step, _| {
+                direction(index) * scale(step, tensor)
+            })
         };
         let expected: Vec<f64> = (0..PERIOD).map(after).collect();
-        let moved = (0..PERIOD)
-            .map(|index| (expected[index] - direction(index)).abs())
-            .fold(0.0, f64::max);
+        let moves = (0..PERIOD).map(|index| (expected[index] - direction(index)).abs());
         // Each step also rounds an f32 weight near 1.
-        let allowed = moved * self.tolerance + self.steps as f64 * f64::from(f32::EPSILON);
-        let cycle = expected.iter().cycle().skip(first % PERIOD);
-        for (offset, (&found, expected)) in weights.iter().zip(cycle).enumerate() {
+        let allowed =
+            moves.fold(0.0, f64::max) * TOLERANCE + steps as f64 * f64::from(f32::EPSILON);
+        for (index, &found) in (first..).zip(weights) {
+            let expected = expected[index % PERIOD];
             ensure!(
                 (f64::from(found) - expected).abs() <= allowed,
-                "after {} steps, weight {} of tensor {tensor} is {found}, not {expected}",
-                self.steps,
-                first + offset
+                "after {steps} steps, weight {index} of tensor {tensor} is {found}, not {expected}"
             );
         }
         Ok(())

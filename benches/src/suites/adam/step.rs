@@ -1,35 +1,34 @@
-//! The suite `adam-step`.
+//! `adam-step` and `adam-scaling`: the time of one AdamW step.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use burn::tensor::Device;
 use firebox_adam::Kernel;
-use firebox_measure::Timings;
-use firebox_report::{Row, Target, Unit};
-use serde::Deserialize;
 
-use super::{
-    dispatches,
-    problem::Size,
-    pytorch::{self, FOREACH, FUSED},
-    stream,
-    targets::{self, IDLE_STEPS},
-    trainee::{Contender, Effort, FIREBOX, SGD, Trainee, UnderLearner, race},
-};
-use crate::suite::{Case, Context, Hardware, Judge, Limits, Suite, TorchPeer};
+use super::contenders::{BURN, Contender, SGD, TORCH, UNCHECKED, race};
+use super::problem::Size;
+use crate::suite::prelude::*;
 
-const IDLE: &str = "firebox-idle";
+const SCRIPT: &str = include_str!("../../../peers/adam_torch.py");
+const TINY: Size = Size(10, 1000);
+const MANY: Size = Size(200, 5000);
+const LARGE: Size = Size(8, 4_194_304);
 
-#[derive(Debug, Deserialize)]
+const VS_BURN: Goal = Goal::speedup("adam-vs-burn", &[BURN], "Burn's step time ÷ ours");
+const VS_TORCH: Goal = Goal::speedup(
+    "adam-vs-torch",
+    &[TORCH],
+    "PyTorch's fused step time ÷ ours",
+);
+const LEARNER: Goal = Goal::speedup(
+    "adam-learner",
+    &[BURN],
+    "Burn's step time ÷ the drop-in's, under Learner",
+);
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AdamStep {
     sizes: Vec<Size>,
-    /// Those of `sizes` at which the streaming loop runs too.
-    stream_sizes: Vec<Size>,
-    /// The sizes at which a step is timed after `idle_steps` zero gradients, on the CPU.
-    idle_sizes: Vec<Size>,
-    idle_steps: usize,
     warmup: usize,
     /// The most samples of each subject.
     samples: usize,
@@ -38,199 +37,160 @@ pub struct AdamStep {
 }
 
 impl Suite for AdamStep {
-    const NAME: &'static str = "adam-step";
-    const TITLE: &'static str = "Optimizer step";
-    const ABOUT: &'static str = "One AdamW step on a model of tensors × elements, with gradients made outside the \
-        timing: beside Burn's AdamW and SGD, PyTorch's AdamW, and a loop that only moves the same bytes.";
-    const ON_BACKENDS: bool = true;
+    const NAME: &str = "adam-step";
+    const TITLE: &str = "Optimizer step";
+    const ABOUT: &str = "One AdamW step on a model of tensors × elements, with gradients made outside \
+        the timing: beside Burn's AdamW and SGD, and PyTorch's fused AdamW.";
+    const PARAMS: &[&str] = &[];
 
     fn limit(&self, limits: &mut Limits) {
-        limits.require(
-            "sizes",
-            !self.sizes.is_empty(),
-            "is empty; give at least one [tensors, elements]",
-        );
-        for (key, sizes) in [
-            ("sizes", &self.sizes),
-            ("stream_sizes", &self.stream_sizes),
-            ("idle_sizes", &self.idle_sizes),
-        ] {
-            for (position, size) in sizes.iter().enumerate() {
-                size.limit(key, limits);
-                limits.require(
-                    key,
-                    !sizes[..position].contains(size),
-                    format!("holds {size} twice; give each size once"),
-                );
-            }
-        }
+        self.sizes.iter().for_each(|it| it.limit("sizes", limits));
         limits
-            .count("idle_steps", self.idle_steps, 1..=100_000)
-            .count("warmup", self.warmup, 1..=1000)
-            .count("samples", self.samples, 1..=10_000)
+            .list("sizes", &self.sizes)
             .number("seconds", self.seconds, 0.001..=600.0);
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
-        let pytorch = TorchPeer::start(cx, pytorch::SCRIPT)?;
+        let torch = cx.torch(SCRIPT)?;
         for &size in &self.sizes {
-            cx.case(&size.to_string(), |case| {
-                self.whole_step(cx, case, size, &pytorch)
-            });
-        }
-        drop(pytorch);
-        for &size in &self.sizes {
+            cx.case(&size.to_string(), |case| self.in_a_loop(case, size, &torch));
             cx.case(&format!("{size} under Learner"), |case| {
-                self.under_learner(cx, case, size)
+                let contender =
+                    |name| Ok((name, Contender::under_learner(name, size, &cx.device)?));
+                let contenders = [FIREBOX, BURN].map(contender).into_iter();
+                let goal = LEARNER.of(if size == TINY { 2.0 } else { 3.0 });
+                let goal = (cx.hardware == Hardware::Cpu).then_some(goal);
+                self.race(
+                    case,
+                    size,
+                    contenders.collect::<Result<_>>()?,
+                    goal.as_slice(),
+                )
             });
-        }
-        if Hardware::of(cx) != Hardware::Cpu {
-            for &size in &self.sizes {
-                cx.case(&format!("{size} with clipping"), |case| {
-                    dispatches::record(cx, case, size)
-                });
-            }
-        } else {
-            for &size in &self.idle_sizes {
-                cx.case(
-                    &format!("{size} after {} zero gradients", self.idle_steps),
-                    |case| self.idle(cx, case, size),
-                );
-            }
         }
         Ok(())
     }
 }
 
 impl AdamStep {
-    fn effort(&self) -> Effort {
-        Effort {
-            warmup: self.warmup,
-            samples: self.samples,
-            budget: Some(Duration::from_secs_f64(self.seconds)),
-        }
-    }
-
-    fn whole_step(
+    fn race(
         &self,
-        cx: &Context,
         case: &Case,
         size: Size,
-        pytorch: &Result<TorchPeer, &str>,
-    ) -> Result<()> {
-        let device = cx.device();
-        let mut contenders: Vec<Box<dyn Contender>> = vec![
-            Trainee::firebox(size, device)?,
-            Trainee::firebox_unchecked(size, device)?,
-            Trainee::firebox_bf16(size, device)?,
-            Trainee::burn(size, device),
-            Trainee::sgd(size, device),
-        ];
-        if self.stream_sizes.contains(&size) {
-            contenders.push(streaming_loop(size, device));
-        }
-        if let Ok(peer) = pytorch {
-            contenders.extend([
-                pytorch::contender(peer, FUSED, size)?,
-                pytorch::contender(peer, FOREACH, size)?,
-            ]);
-        }
-        let (comparison, state_bytes) = race(case, device, self.effort(), &mut contenders)?;
+        contenders: Vec<(&str, Contender)>,
+        goals: &[Goal],
+    ) -> Result<Timings> {
+        case.describe(|row| row.param("tensors", size.0).param("elements", size.1));
+        let bench = case.bench(self.samples).warmup(self.warmup);
+        let bench = bench.time_budget(Duration::from_secs_f64(self.seconds));
+        race(case, bench, size, contenders, goals)
+    }
 
-        let row = size.describe(case.row(FIREBOX));
-        record_times(cx, case, &row, &comparison);
-        if let Err(reason) = pytorch {
-            case.record_all(
-                [FUSED, FOREACH].map(|name| row.subject(name).skipped("time", *reason)),
-            );
+    fn in_a_loop(&self, case: &Case, size: Size, torch: &Result<Peer, &str>) -> Result<()> {
+        let mut contenders = in_loops(case, &[FIREBOX, UNCHECKED, BURN, SGD], size)?;
+        if let Some(peer) = case.peer(TORCH, torch) {
+            contenders.push((TORCH, Contender::torch(peer, size)?));
         }
-        for (contender, bytes) in contenders.iter().zip(state_bytes) {
-            let row = row.subject(contender.name());
-            case.record_all(
-                bytes.map(|bytes| row.value("state", Unit::Bytes, bytes as f64).detail()),
-            );
+        let vs_burn = match (case.cx.hardware, size) {
+            (Hardware::Cpu, LARGE) => 8.0,
+            (Hardware::Cpu, _) => 4.0,
+            (Hardware::Gpu, _) => 2.0,
+            (Hardware::SoftwareAdapter, _) => 1.0,
+        };
+        let vs_torch = match (case.cx.hardware, size) {
+            (Hardware::Cpu, TINY) => 3.0,
+            (Hardware::Cpu, MANY) => 2.0,
+            (Hardware::Cpu, _) => 0.95,
+            (_, TINY | MANY) => 1.0,
+            _ => 0.8,
+        };
+        let goals = [VS_BURN.of(vs_burn), VS_TORCH.of(vs_torch)];
+        let timings = self.race(case, size, contenders, &goals)?;
+        if size == TINY {
+            time_limit(case, "adam-step-time", 1e6, &timings)?;
         }
-        for target in targets::whole_step(size, Hardware::of(cx), &comparison) {
-            case.target(target);
-        }
-        if let (Some(&last), Ok(ratio)) = (self.sizes.last(), comparison.ratio(FIREBOX, SGD))
-            && last == size
-        {
-            let ratio = Unit::Ratio.format(ratio.value);
+        if self.sizes.last() == Some(&size) {
             case.finding(format!(
-                "At {size}, our AdamW step takes {ratio} the time of Burn's SGD step."
-            ));
-        }
-        Ok(())
-    }
-
-    fn under_learner(&self, cx: &Context, case: &Case, size: Size) -> Result<()> {
-        let (comparison, _) = race(
-            case,
-            cx.device(),
-            self.effort(),
-            &mut UnderLearner::both(size, cx.device())?,
-        )?;
-        record_times(cx, case, &size.describe(case.row(FIREBOX)), &comparison);
-        if let Some(target) = targets::learner(size, Hardware::of(cx), &comparison) {
-            case.target(target.case(size.to_string()));
-        }
-        Ok(())
-    }
-
-    fn idle(&self, cx: &Context, case: &Case, size: Size) -> Result<()> {
-        let device = cx.device();
-        let mut contenders: [Box<dyn Contender>; 2] = [
-            Trainee::firebox(size, device)?,
-            Trainee::idle(IDLE, self.idle_steps, size, device)?,
-        ];
-        let (comparison, _) = race(case, device, self.effort(), &mut contenders)?;
-        record_times(cx, case, &size.describe(case.row(FIREBOX)), &comparison);
-        if self.idle_steps >= IDLE_STEPS {
-            let description = format!(
-                "An ordinary step's time ÷ one after {} zero gradients",
-                self.idle_steps
-            );
-            let target = Target::at_least("adam-denormal", 0.9)
-                .case(size.to_string())
-                .description(description);
-            case.target(target.judge(comparison.ratio(FIREBOX, IDLE)));
+"At {size}, our AdamW step, with its {} kernel, takes {:.2}× the time of Burn's SGD step.",
+Kernel::for_device(&case.cx.device),
+timings.ratio(FIREBOX, SGD)?.value
+));
         }
         Ok(())
     }
 }
 
-fn record_times(cx: &Context, case: &Case, row: &Row, comparison: &Timings) {
-    let kernel = format!("{} kernel", Kernel::for_device(cx.device()));
-    case.record_all(comparison.measurements(row).into_iter().map(|mut time| {
-        if time.subject.starts_with(FIREBOX) {
-            time.note = Some(
-                time.note
-                    .map_or(kernel.clone(), |warnings| format!("{kernel}; {warnings}")),
-            );
-        }
-        time
-    }));
-    for outcome in comparison.outcomes() {
-        if let Ok(timing) = &outcome.result {
-            let row = row.subject(&outcome.name);
-            case.record(
-                row.value("steps", Unit::PerSecond, timing.per_second(1.0).value)
-                    .detail(),
-            );
-            case.record(
-                row.value("total", Unit::Nanoseconds, timing.summary.total)
-                    .detail(),
-            );
-        }
-    }
+fn in_loops(
+    case: &Case,
+    names: &[&'static str],
+    size: Size,
+) -> Result<Vec<(&'static str, Contender<'static>)>> {
+    let contender = |&name| Ok((name, Contender::in_a_loop(name, size, &case.cx.device)?));
+    names.iter().map(contender).collect()
 }
 
-#[cfg_attr(not(feature = "wgpu"), expect(unused_variables))]
-fn streaming_loop(size: Size, device: &Device) -> Box<dyn Contender> {
-    #[cfg(feature = "wgpu")]
-    if let Some(stream) = super::stream_gpu::Stream::new(size, device) {
-        return Box::new(stream);
+/// A software adapter's time says nothing about the step.
+fn time_limit(case: &Case, id: &str, nanos: f64, timings: &Timings) -> Result<()> {
+    if case.cx.hardware != Hardware::SoftwareAdapter {
+        let target = Target::at_most(id, nanos).unit(Unit::Nanoseconds);
+        let median = timings.timing(FIREBOX)?.median();
+        case.target(
+            target
+                .description("Our step time")
+                .judge(anyhow::Ok(median)),
+        );
     }
-    stream::on_the_host(size)
+    Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AdamScaling {
+    tensors: usize,
+    elements: Vec<usize>,
+    samples: usize,
+}
+
+impl Suite for AdamScaling {
+    const NAME: &str = "adam-scaling";
+    const TITLE: &str = "Optimizer scaling";
+    const ABOUT: &str = "How the time of an AdamW step grows with the size of the tensors.";
+    const PARAMS: &[&str] = &["tensors"];
+
+    fn limit(&self, limits: &mut Limits) {
+        limits
+            .require(
+                "elements",
+                self.elements.is_sorted(),
+                "must rise; sort them",
+            )
+            .count("tensors", self.tensors, 1..=10_000);
+        for &elements in &self.elements {
+            Size(self.tensors, elements).limit("elements", limits);
+        }
+    }
+
+    fn run(&self, cx: &Context) -> Result<()> {
+        // Of each size so far, the nanoseconds for an element.
+        let mut costs = Vec::new();
+        for &elements in &self.elements {
+            let size = Size(self.tensors, elements);
+            cx.case(&size.to_string(), |case| {
+case.describe(|row| row.param("elements", elements).x("elements", elements as f64));
+let contenders = in_loops(case, &[FIREBOX, BURN], size)?;
+let timings = race(case, case.bench(self.samples).warmup(3), size, contenders, &[])?;
+time_limit(case, "adam-scaling-time", 100.0 * elements as f64, &timings)?;
+costs.push(timings.timing(FIREBOX)?.summary.median / elements as f64);
+let worst = costs.windows(2).map(|it| it[1] / it[0]).reduce(f64::max);
+if let Some(worst) = worst.filter(|_| self.elements.last() == Some(&elements)) {
+let verdict = if worst <= 2.0 { "within" } else { "more than" };
+case.finding(format!(
+"From one size to the next, the time grows by at most {worst:.2}× the growth in size, which is {verdict} twice that growth."
+));
+}
+Ok(())
+});
+        }
+        Ok(())
+    }
 }

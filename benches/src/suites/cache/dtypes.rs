@@ -2,17 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
 use burn::tensor::kind::Autodiff;
 use burn::tensor::{self, Bool, BoolStore, Device, Float, Int, Tensor, TensorData};
 use firebox_cache::Cached;
-use firebox_report::{Better, Unit};
+
 use firebox_store::{DType, Field, Store};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde::Deserialize;
 
-use crate::suite::{Context, Limits, Suite};
+use crate::suite::prelude::*;
 
 const METRIC: &str = "read back identical";
 
@@ -24,64 +22,59 @@ pub struct Dtypes {
 }
 
 impl Suite for Dtypes {
-    const NAME: &'static str = "dtypes";
-    const TITLE: &'static str = "Element types";
-    const ABOUT: &'static str = "Random bit patterns of each type, NaNs among them, written, reopened \
+    const NAME: &str = "dtypes";
+    const TITLE: &str = "Element types";
+    const ABOUT: &str = "Random bit patterns of each type, NaNs among them, written, reopened \
         and compared: in the store alone, and through the cache on each backend that has the type.";
-    const ON_BACKENDS: bool = true;
+    const PARAMS: &[&str] = &["records", "elements"];
 
     fn limit(&self, limits: &mut Limits) {
         limits
             .count("records", self.records, 1..=1_000_000)
-            .count("elements", self.elements, 1..=1 << 24)
             .memory("records", &[self.records, self.elements, 64]);
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
         let folder = cx.scratch()?;
-        for &dtype in DType::ALL {
+        let check = |&dtype: &DType| {
             cx.case(&dtype.to_string(), |case| {
-                let row = case
-                    .row("store")
-                    .param("records", self.records)
-                    .param("elements", self.elements);
-                let bytes = self.random_values(dtype);
-                let identical = |subject| {
-                    let measurement =
-                        row.subject(subject)
-                            .value(METRIC, Unit::Bytes, bytes.len() as f64);
-                    case.record(measurement.better(Better::Neither).detail());
-                };
-                self.through_store(&folder.path().join("store"), dtype, &bytes)?;
-                identical("store");
-
-                let (folder, device) = (folder.path(), cx.device());
-                let Some(dtype) = in_burn(dtype) else {
-                    return Ok(());
-                };
-                match dtype {
-                    tensor::DType::Bool(_) => {
-                        self.through_cache::<Bool>(folder, dtype, &bytes, device)?
-                    }
-                    _ if !device.supports_dtype(dtype) => {
-                        let reason = format!("this device has no {}", dtype.name());
-                        case.record(row.subject("cache").skipped(METRIC, reason));
-                        return Ok(());
-                    }
-                    _ if dtype.is_float() => {
-                        self.through_cache::<Float>(folder, dtype, &bytes, device)?
-                    }
-                    _ => self.through_cache::<Int>(folder, dtype, &bytes, device)?,
-                }
-                identical("cache");
-                Ok(())
-            });
-        }
+                self.check(case, folder.path(), dtype)
+            })
+        };
+        let identical = Vec::from_iter(DType::ALL.iter().filter_map(check));
+        cx.case("all types", |case| {
+let (all, cached) = (DType::ALL.len(), identical.iter().filter(|it| **it).count());
+case.finding(format!(
+"{} of {all} types come back bit for bit from the store, and {cached} of them were also checked through the cache.",
+identical.len()
+));
+Ok(())
+});
         Ok(())
     }
 }
 
 impl Dtypes {
+    /// Returns whether the device has the type, so that it went through the cache too.
+    fn check(&self, case: &Case, folder: &Path, dtype: DType) -> Result<bool> {
+        let (device, bytes) = (&case.cx.device, self.random_values(dtype));
+        self.through_store(&folder.join("store"), dtype, &bytes)?;
+        case.detail("store", METRIC, Unit::Bytes, bytes.len() as f64);
+        match in_burn(dtype) {
+            None => return Ok(false),
+            Some(it) if it.is_bool() => self.through_cache::<Bool>(folder, it, &bytes, device)?,
+            Some(it) if !device.supports_dtype(it) => {
+                let reason = format!("this device has no {}", it.name());
+                case.record([case.row("cache").skipped(METRIC, reason)]);
+                return Ok(false);
+            }
+            Some(it) if it.is_float() => self.through_cache::<Float>(folder, it, &bytes, device)?,
+            Some(it) => self.through_cache::<Int>(folder, it, &bytes, device)?,
+        }
+        case.detail("cache", METRIC, Unit::Bytes, bytes.len() as f64);
+        Ok(true)
+    }
+
     fn random_values(&self, dtype: DType) -> Vec<u8> {
         let mut bytes = vec![0; self.records * self.elements * dtype.size()];
         StdRng::seed_from_u64(0).fill(&mut bytes[..]);
@@ -96,19 +89,9 @@ impl Dtypes {
     }
 
     fn through_store(&self, path: &Path, dtype: DType, bytes: &[u8]) -> Result<()> {
-        let keys: Vec<_> = (0..self.records)
-            .map(|index| format!("{dtype}/{index}"))
-            .collect();
-        let store = Store::open(path)?;
-        store.put_rows(
-            &keys,
-            &[Field::new(
-                "values",
-                dtype,
-                vec![self.records, self.elements],
-                bytes,
-            )],
-        )?;
+        let keys = Vec::from_iter((0..self.records).map(|index| format!("{dtype}/{index}")));
+        let (store, shape) = (Store::open(path)?, [self.records, self.elements]);
+        store.put_rows(&keys, &[Field::new("values", dtype, &shape, bytes)])?;
         store.close()?;
 
         let store = Store::builder().read_only(true).open(path)?;
@@ -148,11 +131,8 @@ impl Dtypes {
         drop(cached);
         let hit = open()?.forward(&keys, device, |_| Err("the reopened cache missed".into()))?;
         for (name, output) in [("miss", miss), ("hit", hit)] {
-            ensure!(
-                output.dtype() == on_device,
-                "a {name} has the type {}",
-                output.dtype().name()
-            );
+            let found = output.dtype();
+            ensure!(found == on_device, "a {name} has the type {found:?}");
             // Only booleans are converted here: each backend has its own width for them.
             ensure!(
                 output.try_into_data()?.try_cast(dtype)?.as_bytes() == bytes,
@@ -166,28 +146,9 @@ impl Dtypes {
 /// `None` for complex numbers, and for the types that the cache keeps as `f32` and `bool`.
 fn in_burn(dtype: DType) -> Option<tensor::DType> {
     use tensor::DType::*;
-    let all = [
-        Bool(BoolStore::U8),
-        U8,
-        U16,
-        U32,
-        U64,
-        I8,
-        I16,
-        I32,
-        I64,
-        F16,
-        BF16,
-        F32,
-        F64,
-    ];
-    let name = |known: &tensor::DType| {
-        if known.is_bool() {
-            "bool"
-        } else {
-            known.name()
-        }
-    };
-    all.into_iter()
-        .find(|known| name(known) == dtype.to_string())
+    let numbers = [U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
+    match dtype {
+        DType::Bool => Some(Bool(BoolStore::U8)),
+        _ => (numbers.into_iter()).find(|known| known.name() == dtype.to_string()),
+    }
 }

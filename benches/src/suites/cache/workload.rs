@@ -6,9 +6,12 @@ use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::tensor::activation::relu;
 use burn::tensor::{Device, Tensor, TensorData};
+use firebox_cache::Cached;
 use rand::rngs::{SmallRng, StdRng};
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
+
+use crate::suite::agrees;
 
 /// The width of every extractor's output.
 pub const FEATURES: usize = 512;
@@ -54,6 +57,8 @@ impl ConvExtractor {
     }
 }
 
+pub type Small = Cached<Tensor<2>, Tensor<2>>;
+
 /// Two linear layers: cheap enough for the cache's own costs to show.
 #[derive(Module, Debug)]
 pub struct SmallExtractor {
@@ -72,6 +77,15 @@ impl SmallExtractor {
 
     pub fn forward(&self, inputs: Tensor<2>) -> Tensor<2> {
         self.output.forward(relu(self.hidden.forward(inputs)))
+    }
+
+    /// Its outputs for the first `count` ids.
+    pub fn answers(&self, count: usize, device: &Device) -> Result<Answers> {
+        let (width, mut answers) = (self.hidden.weight.dims()[0], Answers::default());
+        for ids in Vec::from_iter(0..count).chunks(256) {
+            answers.push(self.forward(inputs(ids, &[width], device)))?;
+        }
+        Ok(answers)
     }
 }
 
@@ -108,22 +122,14 @@ impl Answers {
     }
 
     pub fn check(&self, ids: &[usize], outputs: Tensor<2>) -> Result<()> {
-        ensure!(
-            outputs.dims() == [ids.len(), FEATURES],
-            "a batch has the shape {:?}",
-            outputs.dims()
-        );
+        let shape = outputs.dims();
+        ensure!(shape == [ids.len(), FEATURES], "a batch is {shape:?}");
         let data = outputs.try_into_data()?;
         for (&id, found) in ids.iter().zip(data.as_slice::<f32>()?.chunks(FEATURES)) {
             let expected = &self.0[id * FEATURES..][..FEATURES];
-            let allowed = TOLERANCE * expected.iter().fold(0.0, |max, value| value.abs().max(max));
-            let agree = expected
-                .iter()
-                .zip(found)
-                .all(|(a, b)| (a - b).abs() <= allowed);
             ensure!(
-                agree,
-                "the cache's output for input {id} is not the module's"
+                agrees(found, expected, TOLERANCE),
+                "the output for input {id} is not the module's"
             );
         }
         Ok(())

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::pool::{AdaptiveAvgPool2dConfig, MaxPool2d, MaxPool2dConfig};
-use burn::nn::{BatchNorm, BatchNormConfig, PaddingConfig2d};
+use burn::nn::{BatchNorm, BatchNormConfig, Initializer, PaddingConfig2d};
 use burn::prelude::*;
-use burn::store::{ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
+use burn::store::{BurnToPyTorchAdapter, ModuleSnapshot, PyTorchToBurnAdapter, SafetensorsStore};
 use burn::tensor::activation::relu;
 use firebox_nn::prelude::*;
 
@@ -48,13 +48,9 @@ impl ResNet18 {
             .with_key_remapping(r"\.downsample\.1\.", ".downsample.bn.");
         let mut model = Self::new(device);
         let not_ours = |cause: &str| {
-            let cause: String = cause
-                .split_whitespace()
-                .take(40)
-                .collect::<Vec<_>>()
-                .join(" ");
+            let words = Vec::from_iter(cause.split_whitespace().take(40)).join(" ");
             anyhow!(
-                "{} is not the safetensors file of a ResNet-18: {cause}",
+                "{} is not the safetensors file of a ResNet-18: {words}",
                 weights.display()
             )
         };
@@ -63,6 +59,17 @@ impl ResNet18 {
             .map_err(|error| not_ours(&error.to_string()))?;
         ensure!(applied.missing.is_empty(), not_ours("it lacks parameters"));
         Ok(model.valid())
+    }
+
+    /// Writes untrained weights in the file that [`Self::load`] and PyTorch read.
+    pub fn save_random(path: &Path) -> Result<()> {
+        let mut store = SafetensorsStore::from_file(path)
+            .with_to_adapter(BurnToPyTorchAdapter)
+            .with_key_remapping(r"\.downsample\.conv\.", ".downsample.0.")
+            .with_key_remapping(r"\.downsample\.bn\.", ".downsample.1.");
+        let device = Device::flex();
+        device.seed(0);
+        Ok(Self::new(&device).save_into(&mut store)?)
     }
 
     fn new(device: &Device) -> Self {
@@ -160,6 +167,11 @@ fn conv(channels: [usize; 2], kernel: usize, stride: usize, device: &Device) -> 
     config
         .with_padding(padding(kernel / 2))
         .with_bias(false)
+        // With the default gain, untrained features would fade to nothing.
+        .with_initializer(Initializer::KaimingUniform {
+            gain: 1.0,
+            fan_out_only: false,
+        })
         .init(device)
 }
 

@@ -1,7 +1,7 @@
 //! The data loader.
 
 mod overhead;
-mod padding;
+
 mod pipeline;
 mod samples;
 mod trainer;
@@ -11,10 +11,9 @@ use crate::suite::Entry;
 
 pub fn suites() -> Vec<Entry> {
     vec![
-        Entry::of::<training::Training>(),
-        Entry::of::<training::Depths>(),
+        Entry::of::<training::Training<usize>>(),
+        Entry::of::<training::Training<Vec<usize>>>(),
         Entry::of::<overhead::Overhead>(),
-        Entry::of::<padding::Padding>(),
         Entry::of::<pipeline::Pipeline>(),
     ]
 }

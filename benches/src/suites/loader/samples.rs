@@ -12,7 +12,8 @@ use burn::data::dataset::{Dataset, DatasetError};
 use burn::tensor::kind::Basic;
 use burn::tensor::{Device, Float, Tensor, TensorData};
 use firebox_loader::{Builder, Collated, Loader};
-use firebox_report::Row;
+
+use firebox_measure::Span;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -32,7 +33,6 @@ impl Sizes {
     pub fn limit(self, limits: &mut Limits) {
         let [steps, features] = self.shape;
         limits
-            .count("samples", self.samples, 2..=10_000_000)
             .count("shape", steps, 1..=65_536)
             .count("shape", features, 1..=65_536)
             .count("batch_size", self.batch_size, 1..=(self.samples / 2).max(1))
@@ -40,12 +40,6 @@ impl Sizes {
                 "samples",
                 &[3, self.samples, steps, features, size_of::<f32>()],
             );
-    }
-
-    pub fn describe(self, row: Row) -> Row {
-        row.param("samples", self.samples)
-            .param("shape", self.shape)
-            .param("batch_size", self.batch_size)
     }
 }
 
@@ -154,6 +148,7 @@ impl Samples {
     pub fn batcher(&self) -> Stacker {
         Stacker {
             shape: self.sizes.shape,
+            computes: false,
         }
     }
 
@@ -183,6 +178,18 @@ impl Samples {
             .build(self.clone())
     }
 
+    /// Times loading alone.
+    pub fn drain<I, E: Into<anyhow::Error>>(
+        &self,
+        span: &mut Span,
+        batches: impl FnOnce() -> I,
+    ) -> Result<()>
+    where
+        I: Iterator<Item = Result<Batch, E>>,
+    {
+        self.check(span.time(|| consume(batches(), |_| Ok(())))??)
+    }
+
     /// Every sample came once, and the last batch holds the values of its samples.
     pub fn check<K: Basic>(&self, mut seen: Seen<K>) -> Result<()> {
         seen.indices.sort_unstable();
@@ -192,18 +199,11 @@ impl Samples {
         );
         let last = seen.last.context("the epoch was empty")?;
         let samples = || last.indices.iter().map(|&index| &self.all[index]);
-        let inputs_match = last
-            .inputs
-            .to_data()
-            .iter::<f32>()
-            .eq(samples().flat_map(|sample| sample.values.iter().copied()));
-        let targets_match = last
-            .targets
-            .to_data()
-            .iter::<f32>()
-            .eq(samples().map(|sample| sample.target));
+        let inputs = samples().flat_map(|sample| sample.values.iter().copied());
+        let targets = samples().map(|sample| sample.target);
         ensure!(
-            inputs_match && targets_match,
+            last.inputs.to_data().iter::<f32>().eq(inputs)
+                && last.targets.to_data().iter::<f32>().eq(targets),
             "the last batch differs from its samples"
         );
         Ok(())
@@ -218,10 +218,7 @@ impl Dataset<Sample> for Samples {
 
     fn get_many(&self, indices: Vec<usize>) -> Result<Vec<Sample>, DatasetError> {
         self.cost.pay(indices.len());
-        Ok(indices
-            .into_iter()
-            .map(|index| self.all[index].clone())
-            .collect())
+        Ok(indices.iter().map(|&at| self.all[at].clone()).collect())
     }
 
     fn len(&self) -> usize {
@@ -229,48 +226,50 @@ impl Dataset<Sample> for Samples {
     }
 }
 
+/// Stacks samples on the host, and then uploads them.
 #[derive(Clone, Copy)]
 pub struct Stacker {
     shape: [usize; 2],
+    /// Whether the upload is followed by work on the device.
+    pub computes: bool,
 }
 
-/// A batch on the host.
-pub struct Stacked {
-    indices: Vec<usize>,
-    inputs: TensorData,
-    targets: TensorData,
-}
+/// A batch on the host: its indices, inputs and targets.
+pub struct Stacked(Vec<usize>, TensorData, TensorData);
 
 impl Stacker {
-    pub fn stack(&self, samples: Vec<Sample>) -> Stacked {
+    pub fn stack(self, samples: Vec<Sample>) -> Stacked {
         let (count, [steps, features]) = (samples.len(), self.shape);
-        let values = samples
-            .iter()
-            .map(|sample| sample.values.as_slice())
-            .collect::<Vec<_>>()
-            .concat();
-        let targets: Vec<f32> = samples.iter().map(|sample| sample.target).collect();
-        Stacked {
-            indices: samples.iter().map(|sample| sample.index).collect(),
-            inputs: TensorData::new(values, [count, steps, features]),
-            targets: TensorData::new(targets, [count, 1]),
-        }
+        let values = Vec::from_iter(samples.iter().map(|sample| &sample.values[..])).concat();
+        let targets = Vec::from_iter(samples.iter().map(|sample| sample.target));
+        Stacked(
+            samples.iter().map(|sample| sample.index).collect(),
+            TensorData::new(values, [count, steps, features]),
+            TensorData::new(targets, [count, 1]),
+        )
     }
-}
 
-impl Stacked {
-    pub fn upload<K: Basic>(self, device: &Device) -> Batch<K> {
+    pub fn upload<K: Basic>(
+        self,
+        Stacked(indices, inputs, targets): Stacked,
+        device: &Device,
+    ) -> Batch<K> {
+        let mut inputs = Tensor::<3>::from_data(inputs, device);
+        if self.computes {
+            // Work of a normalisation's kind that changes no bit, so that the batch can be checked.
+            inputs = inputs.clone() / inputs.abs().max_dim(2).clamp(4.0, 4.0) * 4.0;
+        }
         Batch {
-            indices: self.indices,
-            inputs: Tensor::from_data(self.inputs, device),
-            targets: Tensor::from_data(self.targets, device),
+            indices,
+            inputs,
+            targets: Tensor::from_data(targets, device),
         }
     }
 }
 
-impl Batcher<Sample, Batch> for Stacker {
-    fn batch(&self, samples: Vec<Sample>, device: &Device) -> Batch {
-        self.stack(samples).upload(device)
+impl<K: Basic> Batcher<Sample, Batch<K>> for Stacker {
+    fn batch(&self, samples: Vec<Sample>, device: &Device) -> Batch<K> {
+        self.upload(self.stack(samples), device)
     }
 }
 
@@ -281,22 +280,16 @@ pub struct Seen<K: Basic> {
 }
 
 /// Hands every batch to `step`.
-pub fn consume<K: Basic, E>(
+pub fn consume<K: Basic, E: Into<anyhow::Error>>(
     batches: impl Iterator<Item = Result<Batch<K>, E>>,
     mut step: impl FnMut(&Batch<K>) -> Result<()>,
-) -> Result<Seen<K>>
-where
-    anyhow::Error: From<E>,
-{
-    let mut seen = Seen {
-        indices: Vec::new(),
-        last: None,
-    };
+) -> Result<Seen<K>> {
+    let (mut indices, mut last) = (Vec::new(), None);
     for batch in batches {
-        let batch = batch?;
+        let batch = batch.map_err(E::into)?;
         step(&batch)?;
-        seen.indices.extend(&batch.indices);
-        seen.last = Some(batch);
+        indices.extend(&batch.indices);
+        last = Some(batch);
     }
-    Ok(seen)
+    Ok(Seen { indices, last })
 }

@@ -10,19 +10,13 @@ use burn::optim::{GradientsParams, ModuleOptimizer, SgdConfig};
 use burn::tensor::activation::relu;
 use burn::tensor::{Device, Tensor};
 use firebox_loader::Loader;
-use firebox_measure::{BenchBuilder, Span, Subject};
+use firebox_measure::{Span, Subject};
 
 use super::samples::{Batch, SEED, Samples, consume};
-use crate::suite::Case;
 
 const LEARNING_RATE: f64 = 1e-3;
 /// Sums may be taken in another order from run to run, on several threads or on a GPU.
 const LOSS_TOLERANCE: f32 = 1e-3;
-
-/// Subjects take turns epoch by epoch, after one epoch of warm-up.
-pub fn in_turns<'a>(case: &'a Case, epochs: usize) -> BenchBuilder<'a> {
-    case.bench().warmup(1).samples(epochs).rounds(epochs)
-}
 
 /// A layer on each time step, the mean over time, and a linear head.
 #[derive(Module, Debug)]
@@ -34,18 +28,12 @@ struct Regressor {
 impl Regressor {
     fn loss(&self, batch: &Batch) -> Tensor<1> {
         let [count, steps, features] = batch.inputs.dims();
-        let hidden = relu(
-            self.each_step
-                .forward(batch.inputs.clone().reshape([count * steps, features])),
-        );
+        let rows = batch.inputs.clone().reshape([count * steps, features]);
+        let hidden = relu(self.each_step.forward(rows));
         let width = hidden.dims()[1];
-        let pooled = hidden
-            .reshape([count, steps, width])
-            .mean_dim(1)
-            .reshape([count, width]);
-        (self.head.forward(pooled) - batch.targets.clone())
-            .square()
-            .mean()
+        let pooled = hidden.reshape([count, steps, width]).mean_dim(1);
+        let errors = self.head.forward(pooled.reshape([count, width])) - batch.targets.clone();
+        errors.square().mean()
     }
 }
 
@@ -118,18 +106,18 @@ impl Job {
     }
 
     /// Times an epoch over `batches`, and checks what they held. Gives the last loss.
-    pub fn time<I, E>(&self, span: &mut Span, batches: impl FnOnce() -> I) -> Result<f32>
+    pub fn time<I, E: Into<anyhow::Error>>(
+        &self,
+        span: &mut Span,
+        batches: impl FnOnce() -> I,
+    ) -> Result<f32>
     where
         I: Iterator<Item = Result<Batch, E>>,
-        anyhow::Error: From<E>,
     {
         let mut trainer = self.trainer();
         let seen = span.time(|| consume(batches(), |batch| trainer.step(batch)))??;
         self.samples.check(seen)?;
-        let loss: f32 = trainer
-            .last_loss
-            .context("no step was taken")?
-            .into_scalar();
+        let loss: f32 = trainer.last_loss.context("no step")?.into_scalar();
         ensure!(loss.is_finite(), "the loss is {loss}");
         Ok(loss)
     }
@@ -149,15 +137,5 @@ impl Job {
             }
             anyhow::Ok(())
         })
-    }
-
-    /// Times loading alone.
-    pub fn time_loading<I, E>(&self, span: &mut Span, batches: impl FnOnce() -> I) -> Result<()>
-    where
-        I: Iterator<Item = Result<Batch, E>>,
-        anyhow::Error: From<E>,
-    {
-        self.samples
-            .check(span.time(|| consume(batches(), |_| Ok(())))??)
     }
 }

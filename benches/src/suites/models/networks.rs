@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::suite::Limits;
 
-const CLASSES: usize = 10;
+pub const CLASSES: usize = 10;
 const COLOURS: usize = 3;
-const FEED_FORWARD_FACTOR: usize = 4;
+
 /// Four bytes a value, with room for the reference's copy and for intermediate results.
 const BYTES_PER_VALUE: usize = 32;
 
@@ -44,7 +44,7 @@ pub struct TransformerSize {
 }
 
 /// A model as a profile names it.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Mlp,
@@ -62,21 +62,24 @@ pub enum Architecture {
 }
 
 impl Kind {
-    pub fn sized(self, mlp: MlpSize, cnn: CnnSize, transformer: TransformerSize) -> Architecture {
-        match self {
+    pub fn sized(
+        kinds: &[Self],
+        mlp: MlpSize,
+        cnn: CnnSize,
+        transformer: TransformerSize,
+    ) -> Vec<Architecture> {
+        let sized = |kind: &Self| match kind {
             Self::Mlp => Architecture::Mlp(mlp),
             Self::Cnn => Architecture::Cnn(cnn),
             Self::Transformer => Architecture::Transformer(transformer),
-        }
+        };
+        kinds.iter().map(sized).collect()
     }
+}
 
-    pub fn limit_list(kinds: &[Self], limits: &mut Limits) {
-        let distinct = kinds
-            .iter()
-            .enumerate()
-            .all(|(index, kind)| !kinds[..index].contains(kind));
-        let advice = "must name one or more of mlp, cnn and transformer, each once";
-        limits.require("models", !kinds.is_empty() && distinct, advice);
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -98,90 +101,78 @@ impl Architecture {
         }
     }
 
-    pub fn limit(&self, batch: usize, limits: &mut Limits) {
+    pub fn limit_all(models: &[Self], batch: usize, limits: &mut Limits) {
+        limits.list("models", &Vec::from_iter(models.iter().map(Self::name)));
+        models.iter().for_each(|model| model.limit(batch, limits));
+    }
+
+    fn limit(&self, batch: usize, limits: &mut Limits) {
         let key = self.name();
-        let mut at_most = |field: &str, value: usize, most: usize| {
-            let advice = format!("has {field} = {value}; use 1 to {most}");
-            limits.require(key, (1..=most).contains(&value), advice);
-        };
-        let (weights, activations) = match *self {
-            Self::Mlp(MlpSize {
-                inputs,
-                width,
-                layers,
-            }) => {
-                at_most("inputs", inputs, 1 << 20);
-                at_most("width", width, 1 << 16);
-                at_most("layers", layers, 256);
+        // The two widths of its largest layer, and the places at which a sample has such values.
+        let (layers, widths, places) = match *self {
+            Self::Mlp(it) => (it.layers, [it.width, it.inputs], [1, 1]),
+            Self::Cnn(it) => (
+                it.layers,
+                [it.channels, it.channels.saturating_mul(9)],
+                [it.image; 2],
+            ),
+            Self::Transformer(it) => {
+                let advice = "needs a `width` that is a multiple of its `heads`";
+                limits.require(key, it.width.is_multiple_of(it.heads), advice);
+                limits.memory(
+                    key,
+                    &[batch, it.heads, it.tokens, it.tokens, BYTES_PER_VALUE],
+                );
                 (
-                    [layers, width, width.max(inputs), 1],
-                    [1, 1, width.max(inputs)],
-                )
-            }
-            Self::Cnn(CnnSize {
-                image,
-                channels,
-                layers,
-            }) => {
-                at_most("image", image, 4096);
-                at_most("channels", channels, 4096);
-                at_most("layers", layers, 256);
-                (
-                    [layers, channels, channels, 3 * 3],
-                    [image, image, channels.max(COLOURS)],
-                )
-            }
-            Self::Transformer(TransformerSize {
-                tokens,
-                width,
-                heads,
-                layers,
-            }) => {
-                at_most("tokens", tokens, 1 << 16);
-                at_most("width", width, 1 << 14);
-                at_most("heads", heads, 256);
-                at_most("layers", layers, 256);
-                let advice = format!("has width = {width}; use a multiple of its {heads} heads");
-                limits.require(key, width.is_multiple_of(heads), advice);
-                let widest = heads
-                    .saturating_mul(tokens)
-                    .max(width.saturating_mul(FEED_FORWARD_FACTOR));
-                (
-                    [layers, width, width, 4 + 2 * FEED_FORWARD_FACTOR],
-                    [1, tokens, widest],
+                    it.layers,
+                    [it.width, it.width.saturating_mul(12)],
+                    [it.tokens, 1],
                 )
             }
         };
-        limits.memory(key, &[&weights[..], &[BYTES_PER_VALUE]].concat());
-        limits.memory(key, &[&activations[..], &[batch, BYTES_PER_VALUE]].concat());
+        for size in widths.into_iter().chain(places) {
+            limits.count(key, size, 1..=1 << 20);
+        }
+        let widest = widths[0].max(widths[1]);
+        limits
+            .count(key, layers, 1..=256)
+            .memory(key, &[layers, widths[0], widest, BYTES_PER_VALUE])
+            .memory(
+                key,
+                &[batch, places[0], places[1], widest, size_of::<f32>() * 2],
+            );
     }
 
     pub fn init(&self, device: &Device) -> Network {
         let (body, features) = match *self {
-            Self::Mlp(size) => (Body::Mlp(Mlp::new(size, device)), size.width),
-            Self::Cnn(size) => (Body::Cnn(Cnn::new(size, device)), size.channels),
-            Self::Transformer(TransformerSize {
-                width,
-                heads,
-                layers,
-                ..
-            }) => {
-                let config = TransformerEncoderConfig::new(
-                    width,
-                    FEED_FORWARD_FACTOR * width,
-                    heads,
-                    layers,
-                );
+            Self::Mlp(size) => {
+                let inputs = |layer| if layer == 0 { size.inputs } else { size.width };
+                let layer = |layer| LinearConfig::new(inputs(layer), size.width).init(device);
+                (Body::Mlp((0..size.layers).map(layer).collect()), size.width)
+            }
+            Self::Cnn(size) => {
+                let inputs = |layer| if layer == 0 { COLOURS } else { size.channels };
+                let layer = |layer| {
+                    let config = Conv2dConfig::new([inputs(layer), size.channels], [3, 3]);
+                    let config = config.with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1));
+                    config.with_stride([2, 2]).init(device)
+                };
+                (
+                    Body::Cnn((0..size.layers).map(layer).collect()),
+                    size.channels,
+                )
+            }
+            Self::Transformer(it) => {
+                let config =
+                    TransformerEncoderConfig::new(it.width, 4 * it.width, it.heads, it.layers);
                 (
                     Body::Transformer(config.with_dropout(0.0).init(device)),
-                    width,
+                    it.width,
                 )
             }
         };
-        Network {
-            body,
-            head: LinearConfig::new(features, CLASSES).init(device),
-        }
+        let head = LinearConfig::new(features, CLASSES).init(device);
+        Network { body, head }
     }
 }
 
@@ -194,80 +185,28 @@ pub struct Network {
 
 #[derive(Module, Debug)]
 enum Body {
-    Mlp(Mlp),
-    Cnn(Cnn),
+    Mlp(Vec<Linear>),
+    /// 3×3 convolutions of stride 2, and a global average.
+    Cnn(Vec<Conv2d>),
     Transformer(TransformerEncoder),
 }
 
 impl Network {
     pub fn forward(&self, batch: Tensor<2>) -> Tensor<2> {
-        let features = match &self.body {
-            Body::Mlp(mlp) => mlp.forward(batch),
-            Body::Cnn(cnn) => cnn.forward(batch),
-            Body::Transformer(encoder) => {
-                let [samples, values] = batch.dims();
-                let tokens = batch.reshape([samples, values / encoder.d_model, encoder.d_model]);
-                encoder
-                    .forward(TransformerEncoderInput::new(tokens))
-                    .mean_dim(1)
-                    .flatten(1, 2)
+        let [samples, values] = batch.dims();
+        self.head.forward(match &self.body {
+            Body::Mlp(layers) => layers.iter().fold(batch, |x, it| relu(it.forward(x))),
+            Body::Cnn(layers) => {
+                let side = (values / COLOURS).isqrt();
+                let images = batch.reshape([samples, COLOURS, side, side]);
+                let maps = layers.iter().fold(images, |x, it| relu(it.forward(x)));
+                maps.flatten::<3>(2, 3).mean_dim(2).flatten(1, 2)
             }
-        };
-        self.head.forward(features)
-    }
-}
-
-#[derive(Module, Debug)]
-struct Mlp {
-    layers: Vec<Linear>,
-}
-
-impl Mlp {
-    fn new(size: MlpSize, device: &Device) -> Self {
-        let inputs = |layer| if layer == 0 { size.inputs } else { size.width };
-        let layer = |layer| LinearConfig::new(inputs(layer), size.width).init(device);
-        Self {
-            layers: (0..size.layers).map(layer).collect(),
-        }
-    }
-
-    fn forward(&self, batch: Tensor<2>) -> Tensor<2> {
-        self.layers
-            .iter()
-            .fold(batch, |x, layer| relu(layer.forward(x)))
-    }
-}
-
-/// 3×3 convolutions of stride 2, and a global average.
-#[derive(Module, Debug)]
-struct Cnn {
-    layers: Vec<Conv2d>,
-    image: usize,
-}
-
-impl Cnn {
-    fn new(size: CnnSize, device: &Device) -> Self {
-        let inputs = |layer| if layer == 0 { COLOURS } else { size.channels };
-        let layer = |layer| {
-            let config = Conv2dConfig::new([inputs(layer), size.channels], [3, 3]);
-            config
-                .with_stride([2, 2])
-                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
-                .init(device)
-        };
-        Self {
-            layers: (0..size.layers).map(layer).collect(),
-            image: size.image,
-        }
-    }
-
-    fn forward(&self, batch: Tensor<2>) -> Tensor<2> {
-        let [samples, _] = batch.dims();
-        let images = batch.reshape([samples, COLOURS, self.image, self.image]);
-        let maps = self
-            .layers
-            .iter()
-            .fold(images, |x, layer| relu(layer.forward(x)));
-        maps.flatten::<3>(2, 3).mean_dim(2).flatten(1, 2)
+            Body::Transformer(encoder) => {
+                let tokens = batch.reshape([samples, values / encoder.d_model, encoder.d_model]);
+                let encoded = encoder.forward(TransformerEncoderInput::new(tokens));
+                encoded.mean_dim(1).flatten(1, 2)
+            }
+        })
     }
 }

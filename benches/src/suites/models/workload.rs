@@ -3,23 +3,22 @@
 use anyhow::{Result, ensure};
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, TensorData};
-use firebox_measure::{Parameters, Subject};
+use firebox_measure::Subject;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::networks::{Architecture, Network};
+use super::networks::{Architecture, CLASSES, Network};
 use crate::backend::Backend;
-use crate::suite::Context;
+use crate::suite::{Context, agrees};
 
 const SEED: u64 = 0;
 /// As a share of the largest output. It leaves room for a GPU's TF32 products.
 const TOLERANCE: f32 = 5e-3;
 
 pub struct Workload {
+    architecture: Architecture,
     device: Device,
     network: Network,
-    parameters: Parameters,
-    samples: usize,
     inputs: Vec<f32>,
     expected: Vec<f32>,
 }
@@ -41,70 +40,30 @@ impl Workload {
             .map(|_| rng.random_range(-1.0..1.0))
             .collect();
         let batch = TensorData::new(inputs.clone(), [samples, architecture.inputs()]);
-        let expected = network
-            .forward(Tensor::from_data(batch, &reference))
-            .into_data()
-            .try_into_vec()?;
-
-        let network = network.to_device(cx.device());
-        let parameters = Parameters::of(&network);
+        let expected = network.forward(Tensor::from_data(batch, &reference));
         Ok(Self {
-            device: cx.device().clone(),
-            network,
-            parameters,
-            samples,
+            architecture,
+            device: cx.device.clone(),
+            network: network.to_device(&cx.device),
             inputs,
-            expected,
+            expected: expected.into_data().try_into_vec()?,
         })
     }
 
-    /// A subject that makes `passes` forward passes over the first `samples`, and checks each.
-    pub fn subject(&self, name: &str, samples: usize, passes: usize) -> Subject<'_> {
-        let width = self.inputs.len() / self.samples;
+    /// A forward pass over the first `samples`, which is checked each time.
+    pub fn subject(&self, samples: usize) -> Subject<'_> {
+        let width = self.architecture.inputs();
         let batch = TensorData::new(self.inputs[..samples * width].to_vec(), [samples, width]);
         let batch = Tensor::<2>::from_data(batch, &self.device);
-        let expected = &self.expected[..samples * self.expected.len() / self.samples];
-        let mut outputs = Vec::with_capacity(passes);
-        let subject = Subject::staged(name, &self.device, move |span| {
-            span.time(|| outputs.extend((0..passes).map(|_| self.network.forward(batch.clone()))))?;
-            outputs.drain(..).try_for_each(|output| {
-                check(&output.try_into_data()?.try_into_vec::<f32>()?, expected)
-            })
+        let subject = Subject::staged(self.architecture.name(), &self.device, move |span| {
+            let output = span.time(|| self.network.forward(batch.clone()))?;
+            let (found, expected) = (output.try_into_data()?, &self.expected[..samples * CLASSES]);
+            ensure!(
+                agrees(found.as_slice()?, expected, TOLERANCE),
+                "another backend gives other outputs"
+            );
+            Ok(())
         });
-        subject.parameters(self.parameters)
-    }
-}
-
-fn check(found: &[f32], expected: &[f32]) -> Result<()> {
-    ensure!(
-        found.len() == expected.len(),
-        "there are {} outputs, expected {}",
-        found.len(),
-        expected.len()
-    );
-    let allowed = TOLERANCE
-        * expected
-            .iter()
-            .fold(0.0, |largest, value| value.abs().max(largest));
-    for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-        ensure!(
-            (found - expected).abs() <= allowed,
-            "output {index} is {found}, and another backend gives {expected}"
-        );
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::check;
-
-    #[test]
-    fn a_wrong_missing_or_nan_output_fails_the_check() {
-        let expected = [1.0, -2.0];
-        assert!(check(&[1.0001, -2.0], &expected).is_ok());
-        for wrong in [&[1.1, -2.0][..], &[1.0], &[f32::NAN, -2.0]] {
-            assert!(check(wrong, &expected).is_err(), "{wrong:?}");
-        }
+        subject.model(&self.network)
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use firebox_measure::{Host, Span, Subject};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -76,9 +77,25 @@ impl Data {
         }
     }
 
-    /// Points `batch` at `count` random records of the first `records`.
-    pub fn aim_at_random(&self, batch: &mut Batch, count: usize, records: usize, rng: &mut StdRng) {
-        self.aim(batch, (0..count).map(|_| rng.random_range(0..records)));
+    /// A subject that calls `read` with `count` keys of the first `records`, drawn anew each time.
+    /// `read` returns the misses.
+    pub fn random_reads<'a>(
+        &'a self,
+        name: &str,
+        [count, records]: [usize; 2],
+        mut read: impl FnMut(&mut Span, &mut Batch) -> Result<usize> + 'a,
+    ) -> Subject<'a> {
+        // Subjects that share files must not warm each other's rows.
+        let seed = name
+            .bytes()
+            .fold(0, |seed, byte| scatter(seed ^ u64::from(byte)));
+        let (mut batch, mut rng) = (self.batch(0..count), StdRng::seed_from_u64(seed));
+        Subject::staged(name, Host, move |span| {
+            self.aim(&mut batch, (0..count).map(|_| rng.random_range(0..records)));
+            let misses = read(span, &mut batch)?;
+            ensure!(misses == 0, "{misses} records are missing");
+            self.check(&batch)
+        })
     }
 
     pub fn check(&self, batch: &Batch) -> Result<()> {

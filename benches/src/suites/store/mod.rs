@@ -2,12 +2,11 @@
 
 mod data;
 mod growth;
-mod memory;
+
 pub(super) mod page_cache;
-mod read;
+mod scaling;
 mod tables;
 mod versus;
-mod write_scaling;
 
 use crate::suite::Entry;
 
@@ -15,8 +14,8 @@ pub fn suites() -> Vec<Entry> {
     vec![
         Entry::of::<versus::VersusLmdb>(),
         Entry::of::<growth::Growth>(),
-        Entry::of::<write_scaling::WriteScaling>(),
-        Entry::of::<read::Read>(),
-        Entry::of::<memory::Memory>(),
+        Entry::of::<scaling::WriteScaling>(),
+        Entry::of::<scaling::Read>(),
+        Entry::of::<scaling::Memory>(),
     ]
 }

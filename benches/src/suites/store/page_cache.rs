@@ -6,6 +6,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
+pub const NO_DISK: &str =
+    "the reads reached no disk: this needs Linux, and an output folder on a local disk";
+
 /// Drops a folder's files from the page cache. They must be synced, and mapped by no one.
 #[cfg(target_os = "linux")]
 pub fn evict(folder: &Path) -> Result<()> {

@@ -3,24 +3,35 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use firebox_measure::{Host, Subject, Timings};
-use firebox_report::{Better, Row, Target, Unit};
+use firebox_measure::BenchBuilder;
 use firebox_store::Store;
 use heed::EnvFlags;
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::data::Data;
 use super::page_cache;
 use super::tables::{Lmdb, Plain, Table, folder_bytes};
-use crate::suite::{Case, Context, Judge, Limits, Suite};
+use crate::suite::prelude::*;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const WARMUP: usize = 2;
+const LMDB: &str = "lmdb";
+const READ: Goal = Goal::speedup(
+    "read-vs-lmdb",
+    &[LMDB],
+    "LMDB's time to gather a batch ÷ ours",
+);
+const MMAP: Goal = Goal::speedup(
+    "read-vs-mmap",
+    &["mmap"],
+    "A keyless gather from a bare mapping ÷ ours",
+);
+const WRITE: Goal = Goal::speedup(
+    "write-vs-lmdb",
+    &[LMDB],
+    "LMDB's time to write a batch durably, at its best ÷ ours",
+);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,18 +51,13 @@ struct Size {
 }
 
 impl Size {
-    /// How many times faster than LMDB the store should read and write, at a size that has a target.
-    fn target(self) -> Option<f64> {
-        match self.record_bytes {
-            bytes if bytes == 2 * KIB && self.records >= 1_000_000 => Some(2.0),
-            bytes if bytes == 16 * KIB && self.payload() >= 1 << 30 => Some(1.0),
-            bytes if bytes == 4 * MIB && self.payload() >= 1 << 30 => Some(0.85),
-            _ => None,
+    /// How many times faster than LMDB the store should read and write.
+    fn threshold(self) -> f64 {
+        match self.record_bytes / KIB {
+            ..=2 => 2.0,
+            3..=16 => 1.0,
+            _ => 0.85,
         }
-    }
-
-    fn payload(self) -> usize {
-        self.record_bytes * self.records
     }
 
     fn name(self) -> String {
@@ -61,60 +67,49 @@ impl Size {
             bytes => format!("{bytes} B"),
         }
     }
-
-    fn row(self, case: &Case, subject: &str) -> Row {
-        case.row(subject)
-            .param("record_bytes", self.record_bytes)
-            .param("records", self.records)
-            .param("batch", self.batch)
-    }
 }
 
 impl Suite for VersusLmdb {
-    const NAME: &'static str = "store-vs-lmdb";
-    const TITLE: &'static str = "The store beside LMDB";
-    const ABOUT: &'static str = "Gathering random records into a batch, with a warm and a cold page \
+    const NAME: &str = "store-vs-lmdb";
+    const TITLE: &str = "The store beside LMDB";
+    const ABOUT: &str = "Gathering random records into a batch, with a warm and a cold page \
         cache, and durably writing a batch. The store verifies every byte that it reads; LMDB and the \
         plain file verify nothing, and the plain file has no keys.";
     const ON_BACKENDS: bool = false;
+    const PARAMS: &[&str] = &[];
 
     fn limit(&self, limits: &mut Limits) {
         let record_bytes = Vec::from_iter(self.sizes.iter().map(|size| size.record_bytes));
-        limits
-            .counts("sizes", &record_bytes, 4..=1 << 30)
-            .count("reads", self.reads, 1..=100_000)
-            .count("writes", self.writes, 1..=10_000)
-            .count("cold_reads", self.cold_reads, 0..=1000);
+        limits.counts("sizes", &record_bytes, 4..=1 << 30).count(
+            "cold_reads",
+            self.cold_reads,
+            0..=1000,
+        );
         for size in &self.sizes {
             let written = size
                 .batch
                 .saturating_mul(self.writes.saturating_add(WARMUP));
+            let records = size.records.saturating_add(written);
             let advice = "needs a `record_bytes` that is a multiple of 4";
             limits
                 .require("sizes", size.record_bytes.is_multiple_of(4), advice)
                 .count("sizes.records", size.records, 1..=1_000_000_000)
                 .count("sizes.batch", size.batch, 1..=1_000_000)
                 .memory("sizes", &[4, size.batch, size.record_bytes])
-                .disk(
-                    "sizes",
-                    &[4, size.records.saturating_add(written), size.record_bytes],
-                );
+                .disk("sizes", &[4, records, size.record_bytes]);
         }
     }
 
     fn run(&self, cx: &Context) -> Result<()> {
         for &size in &self.sizes {
-            let name = size.name();
-            let fill = |case: &Case| self.fill(size, cx, case);
-            let Some(filled) = cx.case(&format!("disk use, {name}"), fill) else {
+            let name = |what: &str| format!("{what}, {}", size.name());
+            let Some(filled) = cx.case(&name("disk use"), |case| self.fill(case, size)) else {
                 continue;
             };
-            cx.case(&format!("read, {name}"), |case| self.read(&filled, case));
-            cx.case(&format!("write, {name}"), |case| self.write(&filled, case));
+            cx.case(&name("read"), |case| self.read(case, &filled));
+            cx.case(&name("write"), |case| self.write(case, &filled));
             if self.cold_reads > 0 {
-                cx.case(&format!("cold read, {name}"), |case| {
-                    self.read_cold(&filled, case)
-                });
+                cx.case(&name("cold read"), |case| self.read_cold(case, &filled));
             }
         }
         Ok(())
@@ -145,176 +140,149 @@ impl Filled {
         ])
     }
 
-    fn record(&self, comparison: &Timings, case: &Case) {
-        let size = self.size;
-        case.record_all(comparison.measurements(&size.row(case, "firebox")));
-        for outcome in comparison.outcomes() {
-            if let Ok(timing) = &outcome.result {
-                let rate = timing
-                    .per_second((size.batch * size.record_bytes) as f64)
-                    .value;
-                let row = size.row(case, &outcome.name);
-                case.record(row.value("throughput", Unit::BytesPerSecond, rate).detail());
-            }
-        }
+    fn describe(&self, case: &Case) {
+        let Size {
+            record_bytes,
+            records,
+            batch,
+        } = self.size;
+        case.describe(|row| row.param("record_bytes", record_bytes));
+        case.describe(|row| row.param("records", records).param("batch", batch));
+    }
+
+    fn compare(
+        &self,
+        case: &Case,
+        bench: BenchBuilder,
+        subjects: Vec<Subject>,
+        goals: &[Goal],
+    ) -> Result<()> {
+        self.describe(case);
+        let timings = case.compare(bench, subjects, goals)?;
+        let bytes = self.size.batch * self.size.record_bytes;
+        case.rates(&timings, "throughput", Unit::BytesPerSecond, bytes);
+        Ok(())
     }
 }
 
 impl VersusLmdb {
-    fn fill(&self, size: Size, cx: &Context, case: &Case) -> Result<Filled> {
+    fn fill(&self, case: &Case, size: Size) -> Result<Filled> {
+        let records = size.records + 2 * size.batch * (self.writes + WARMUP);
         let filled = Filled {
             size,
             data: Data::new(size.record_bytes),
-            room: (size.records + 2 * size.batch * (self.writes + WARMUP))
-                * (size.record_bytes + 64),
-            store: cx.scratch()?,
-            lmdb: cx.scratch()?,
-            plain: cx.scratch()?,
+            room: records * (size.record_bytes + 64),
+            store: case.cx.scratch()?,
+            lmdb: case.cx.scratch()?,
+            plain: case.cx.scratch()?,
         };
         let mut tables = filled.open(EnvFlags::empty())?;
         for ids in filled.data.pieces(0..size.records) {
             case.progress(ids.start, size.records);
             let batch = filled.data.batch(ids);
-            tables
-                .iter_mut()
-                .try_for_each(|table| table.write(&batch))?;
+            tables.iter_mut().try_for_each(|it| it.write(&batch))?;
         }
         drop(tables);
 
-        let overhead = |bytes: u64| bytes as f64 / size.payload() as f64;
+        let overhead = |bytes: u64| bytes as f64 / (size.record_bytes * size.records) as f64;
         let ours = overhead(folder_bytes(filled.store.path())?);
         let theirs = overhead(filled.lmdb(EnvFlags::empty())?.bytes());
-        for (subject, overhead) in [("firebox", ours), ("lmdb", theirs)] {
-            let row = size.row(case, subject);
-            let row = row.value("bytes on disk ÷ payload", Unit::Ratio, overhead);
-            case.record(row.better(Better::Lower).detail());
-        }
-        if size.record_bytes == 2 * KIB && size.target().is_some() {
+        filled.describe(case);
+        case.detail(FIREBOX, "bytes on disk ÷ payload", Unit::Ratio, ours);
+        case.detail(LMDB, "bytes on disk ÷ payload", Unit::Ratio, theirs);
+        if size.record_bytes == 2 * KIB {
             let target = Target::at_most("disk-overhead", 1.06);
             case.target(target.description("Bytes on disk ÷ payload").value(ours));
         }
         Ok(filled)
     }
 
-    fn read(&self, filled: &Filled, case: &Case) -> Result<()> {
-        let (size, data) = (filled.size, &filled.data);
-        let mut subjects = Vec::new();
-        for (seed, (name, mut table)) in (0..).zip(
-            ["firebox", "lmdb", "mmap"]
-                .into_iter()
-                .zip(filled.open(EnvFlags::empty())?),
-        ) {
+    fn read(&self, case: &Case, filled: &Filled) -> Result<()> {
+        let (size, data, mut subjects) = (filled.size, &filled.data, Vec::new());
+        let tables = filled.open(EnvFlags::empty())?;
+        for (name, mut table) in [FIREBOX, LMDB, "mmap"].into_iter().zip(tables) {
             table.check(data, 0..size.records)?;
-            let (mut batch, mut rng) = (data.batch(0..size.batch), StdRng::seed_from_u64(seed));
-            subjects.push(Subject::staged(name, Host, move |span| {
-                data.aim_at_random(&mut batch, size.batch, size.records, &mut rng);
-                span.time(|| table.read(&mut batch))??;
-                data.check(&batch)
-            }));
+            subjects.push(data.random_reads(
+                name,
+                [size.batch, size.records],
+                move |span, batch| span.time(|| table.read(batch))?,
+            ));
         }
-        let bench = case.bench().warmup(WARMUP).samples(self.reads).build()?;
-        let comparison = bench.compare(subjects);
-        filled.record(&comparison, case);
-        if let Some(threshold) = size.target() {
-            let target = Target::at_least("read-vs-lmdb", threshold);
-            let target = target.description("LMDB's time to gather a batch ÷ ours");
-            case.target(target.judge(comparison.ratio("lmdb", "firebox")));
-            let target = Target::at_least("read-vs-mmap", 0.6);
-            let target = target.description("A keyless gather from a bare mapping ÷ ours");
-            case.target(target.judge(comparison.ratio("mmap", "firebox")));
-        }
-        Ok(())
+        let goals = [READ.of(size.threshold()), MMAP.of(0.6)];
+        filled.compare(
+            case,
+            case.bench(self.reads).warmup(WARMUP),
+            subjects,
+            &goals,
+        )
     }
 
     /// Whether LMDB writes faster through a writable map depends on the size and the machine, so it
     /// runs both ways, and the one that is better for it counts.
-    fn write(&self, filled: &Filled, case: &Case) -> Result<()> {
-        let size = filled.size;
-        let second_start = size.records + size.batch * (self.writes + WARMUP);
-        let calls = self.compare_writes(filled, size.records, EnvFlags::empty(), case)?;
-        let map = self.compare_writes(filled, second_start, EnvFlags::WRITE_MAP, case)?;
-        let lead = |comparison: &Timings| comparison.ratio("lmdb", "firebox");
-        let (comparison, way) = if lead(&map)?.value < lead(&calls)?.value {
-            (map, "a writable map")
-        } else {
-            (calls, "write calls")
+    fn write(&self, case: &Case, filled: &Filled) -> Result<()> {
+        let (size, data) = (filled.size, &filled.data);
+        let count = size.batch * (self.writes + WARMUP);
+        let run = |first: usize, flags| {
+            let tables = [FIREBOX, LMDB, "append"]
+                .into_iter()
+                .zip(filled.open(flags)?);
+            let subjects = tables.map(|(name, mut table)| {
+                Subject::staged(name, Host, move |span| {
+                    let start = first + span.call() * size.batch;
+                    let batch = data.batch(start..start + size.batch);
+                    span.time(|| table.write(&batch))?
+                })
+            });
+            let timings = case.measure(case.bench(self.writes).warmup(WARMUP), subjects)?;
+            for mut reopened in filled.open(flags)? {
+                reopened.check(data, first..first + count)?;
+            }
+            anyhow::Ok((timings.ratio(LMDB, FIREBOX)?.value, timings))
         };
-        filled.record(&comparison, case);
-        if let Some(threshold) = size.target() {
-            let target = Target::at_least("write-vs-lmdb", threshold).description(format!(
-                "LMDB's time to write a batch durably, at its best (with {way}) ÷ ours"
-            ));
-            case.target(target.judge(lead(&comparison)));
-        }
+        let calls = run(size.records, EnvFlags::empty())?;
+        let map = run(size.records + count, EnvFlags::WRITE_MAP)?;
+        let (_, timings) = if map.0 < calls.0 { map } else { calls };
+        filled.describe(case);
+        case.record_times(&timings, &[WRITE.of(size.threshold())]);
+        case.rates(
+            &timings,
+            "throughput",
+            Unit::BytesPerSecond,
+            size.batch * size.record_bytes,
+        );
         Ok(())
     }
 
-    /// Times batches of the records from `first` on, and reads them back from the reopened files.
-    fn compare_writes(
-        &self,
-        filled: &Filled,
-        first: usize,
-        flags: EnvFlags,
-        case: &Case,
-    ) -> Result<Timings> {
-        let (size, data) = (filled.size, &filled.data);
-        let mut tables = filled.open(flags)?;
-        let names = ["firebox", "lmdb", "append"];
-        let subjects = names.into_iter().zip(&mut tables).map(|(name, table)| {
-            Subject::staged(name, Host, move |span| {
-                let start = first + span.call() * size.batch;
-                let batch = data.batch(start..start + size.batch);
-                span.time(|| table.write(&batch))?
-            })
-        });
-        let bench = case.bench().warmup(WARMUP).samples(self.writes).build()?;
-        let comparison = bench.compare(subjects);
-        drop(tables);
-
-        let written = first..first + size.batch * (self.writes + WARMUP);
-        for (name, mut table) in names.into_iter().zip(filled.open(flags)?) {
-            comparison.timing(name)?;
-            table.check(data, written.clone())?;
-        }
-        Ok(comparison)
-    }
-
-    fn read_cold(&self, filled: &Filled, case: &Case) -> Result<()> {
+    fn read_cold(&self, case: &Case, filled: &Filled) -> Result<()> {
         type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Table>>;
-        let (size, data) = (filled.size, &filled.data);
-        let (store, lmdb, plain) = (filled.store.path(), filled.lmdb.path(), filled.plain.path());
+        let (store, plain) = (filled.store.path(), filled.plain.path());
+        let lmdb = |flags| anyhow::Ok(Box::new(filled.lmdb(flags)?) as Box<dyn Table>);
         let tables: [(&str, &Path, Open); 4] = [
-            ("firebox", store, &|| Ok(Box::new(Store::open(store)?))),
-            ("lmdb", lmdb, &|| {
-                Ok(Box::new(filled.lmdb(EnvFlags::empty())?))
-            }),
-            ("lmdb-no-readahead", lmdb, &|| {
-                Ok(Box::new(filled.lmdb(EnvFlags::NO_READ_AHEAD)?))
+            (FIREBOX, store, &|| Ok(Box::new(Store::open(store)?))),
+            (LMDB, filled.lmdb.path(), &|| lmdb(EnvFlags::empty())),
+            ("lmdb-no-readahead", filled.lmdb.path(), &|| {
+                lmdb(EnvFlags::NO_READ_AHEAD)
             }),
             ("mmap", plain, &|| Ok(Box::new(Plain::open(plain)?))),
         ];
-        let was_warm = &Cell::new(false);
-        let subjects = (0..).zip(tables).map(|(seed, (name, folder, open))| {
-            let (mut batch, mut rng) = (data.batch(0..size.batch), StdRng::seed_from_u64(seed));
-            Subject::staged(name, Host, move |span| {
-                data.aim_at_random(&mut batch, size.batch, size.records, &mut rng);
+        let (was_warm, sizes) = (&Cell::new(false), [filled.size.batch, filled.size.records]);
+        let subjects = tables.map(|(name, folder, open)| {
+            filled.data.random_reads(name, sizes, move |span, batch| {
                 page_cache::evict(folder)?;
-                let before = page_cache::bytes_from_disk();
-                let mut table = open()?;
-                let misses = span.time(|| table.read(&mut batch))??;
-                was_warm.set(was_warm.get() || page_cache::bytes_from_disk() == before);
-                ensure!(misses == 0, "{misses} records are missing");
-                data.check(&batch)
+                let (before, mut table) = (page_cache::bytes_from_disk(), open()?);
+                let misses = span.time(|| table.read(batch))?;
+                was_warm.update(|was| was || page_cache::bytes_from_disk() == before);
+                misses
             })
         });
-        let bench = case.bench().warmup(0).samples(self.cold_reads).build()?;
-        let comparison = bench.compare(subjects);
+        filled.compare(
+            case,
+            case.bench(self.cold_reads).warmup(0),
+            subjects.into(),
+            &[],
+        )?;
         if was_warm.get() {
-            let reason =
-                "no read reached a disk: this needs Linux, and an output folder on a local disk";
-            case.record(size.row(case, "firebox").skipped("time", reason));
-        } else {
-            filled.record(&comparison, case);
+            case.skip_all(page_cache::NO_DISK);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The sizes of a model, and its batches. `peers/step_torch.py` makes the same values.
 
 use burn::tensor::TensorData;
-use firebox_report::Row;
+
 use serde::{Deserialize, Serialize};
 
 use crate::suite::Limits;
@@ -56,96 +56,48 @@ const fn ten() -> usize {
 impl Shape {
     pub fn limit(&self, key: &str, limits: &mut Limits) {
         let widest = self.widths.iter().copied().max().unwrap_or(0);
-        let is_fit = self
-            .widths
-            .first()
-            .is_some_and(|width| self.blocks == 0 || width.is_multiple_of(self.heads));
-        limits
-            .require(
-                key,
-                is_fit,
+        let has_heads = |width: &usize| self.blocks == 0 || width.is_multiple_of(self.heads);
+        let are_fit =
+            self.channels.len() <= 8 && self.channels.iter().all(|each| (1..=2048).contains(each));
+        for (holds, advice) in [
+            (
+                self.widths.first().is_some_and(has_heads),
                 "needs `widths`, whose first is a multiple of `heads` if there are `blocks`",
-            )
-            .require(
-                key,
+            ),
+            (
                 self.blocks > 0 || self.tokens == 1,
                 "has `tokens` but no `blocks`",
-            )
-            .count(
-                key,
-                self.widths.iter().copied().min().unwrap_or(1),
-                1..=1 << 16,
-            )
-            .require(
-                key,
+            ),
+            (
                 self.blocks == 0 || self.channels.is_empty(),
                 "has both `blocks` and `channels`",
-            )
-            .require(
-                key,
-                self.channels.len() <= 8
-                    && self.head_widths().all(|width| width > 0)
-                    && self.channels.iter().all(|each| (1..=2048).contains(each)),
-                "needs at most 8 `channels` of 1 to 2048, and an image that can be halved for each",
-            )
+            ),
+            (are_fit, "needs at most 8 `channels` of 1 to 2048"),
+            (
+                self.head_widths().all(|width| width > 0),
+                "has a width of 0, or an image too small to halve for each of `channels`",
+            ),
+        ] {
+            limits.require(key, holds, advice);
+        }
+        let channels = self.channels.iter().copied().fold(BATCHES, usize::max);
+        let (blocks, places) = (self.blocks.min(64), widest.max(self.tokens));
+        limits
             .number(key, self.dropout, 0.0..=0.9)
             .count(key, self.lora, 0..=1024)
             .count(key, self.classes, 2..=1 << 20)
-            .memory(key, &[self.batch.max(widest), self.classes, 16])
-            .memory(
-                key,
-                &[
-                    self.batch,
-                    self.columns(),
-                    self.channels
-                        .iter()
-                        .fold(BATCHES, |most, &each| most.max(each)),
-                    32,
-                ],
-            )
             .count(key, self.batch, 1..=1 << 16)
             .count(key, self.blocks, 0..=64)
             .count(key, self.tokens, 1..=4096)
             .count(key, self.steps, 1..=10_000)
-            // Seven subjects, each with four f32 for a weight.
+            .memory(key, &[self.batch.max(widest), self.classes, 16])
+            .memory(key, &[self.batch, self.columns(), channels, 32])
+            // Five subjects, each with four f32 for a weight.
             .memory(
                 key,
-                &[
-                    widest,
-                    widest,
-                    self.widths.len() + 12 * self.blocks.min(64),
-                    7 * 16,
-                ],
+                &[widest, widest, self.widths.len() + 12 * blocks, 5 * 16],
             )
-            .memory(
-                key,
-                &[
-                    self.batch,
-                    self.tokens,
-                    widest.max(self.tokens),
-                    256 * (1 + self.blocks.min(64)),
-                ],
-            );
-    }
-
-    pub fn describe(&self, row: Row) -> Row {
-        let mut row = row
-            .param("batch", self.batch)
-            .param("widths", format!("{:?}", self.widths));
-        if !self.channels.is_empty() {
-            row = row.param("channels", format!("{:?}", self.channels));
-        }
-        if self.classes != ten() {
-            row = row.param("classes", self.classes);
-        }
-        if self.lora > 0 {
-            row = row.param("rank", self.lora);
-        }
-        match self.blocks {
-            0 => row,
-            blocks => row.param("blocks", blocks).param("tokens", self.tokens),
-        }
-        .param("steps", self.steps)
+            .memory(key, &[self.batch, self.tokens, places, 256 * (1 + blocks)]);
     }
 
     /// The values of one sample.

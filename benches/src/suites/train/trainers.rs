@@ -1,224 +1,138 @@
-//! The loops on Burn, which differ only in what happens between a batch and the next weights.
+//! The subjects, which differ only in what happens between a batch and the next weights.
 
-use anyhow::{Context as _, Result, ensure};
+use std::time::Duration;
+
 use burn::{
     module::{ModuleVisitor, Param},
-    optim::{AdamWConfig, GradientsParams, ModuleOptimizer},
+    optim::{AdamWConfig, GradientsParams},
     prelude::*,
 };
-use firebox_adam::{AdamW, AdamWBuilder, Average, DynamicLossScale};
-use firebox_measure::Span;
-use firebox_train::{IntoOutput, Step};
+use firebox_adam::AdamW;
+use firebox_train::Step;
 
-use super::net::{Batch, Net};
+use super::net::{Batch, LORA_SCALE, Net};
 use super::shape::{BATCHES, Shape};
+use crate::suite::prelude::*;
 
-pub const LR: f64 = 1e-3;
-pub const WEIGHT_DECAY: f64 = 0.01;
+/// Our optimizer in a hand-written loop.
+pub const EAGER: &str = "firebox-eager";
+pub const BURN: &str = "burn";
+pub const TORCH: &str = "pytorch";
+pub const COMPILED: &str = "pytorch-compiled";
+/// As a CUDA graph.
+pub const GRAPHED: &str = "pytorch-graphed";
+/// Eager, under autocast.
+pub const BF16: &str = "pytorch-bf16";
+
+const LR: f64 = 1e-3;
+const WEIGHT_DECAY: f64 = 0.01;
 /// Low enough to clip the first steps of every model.
-pub const MAX_NORM: f64 = 0.25;
-/// Of a loss that dropout or bf16 has moved.
-pub const NOISY_TOLERANCE: f64 = 0.15;
+const MAX_NORM: f64 = 0.25;
+/// A `Step` records its third batch, and its update at the fifth.
+pub const STEPS_TO_RECORD: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extras {
-    None,
-    Clipping,
-    /// Clipping, an average of the weights and a dynamic loss scale.
-    Recipe,
+/// What all subjects of a case train.
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub shape: &'a Shape,
+    pub clips: bool,
+    /// Whether our `Step` runs the fused layers. Every subject's batches are then on the device.
+    pub is_fused: bool,
 }
 
-impl Extras {
-    pub fn settings(self) -> AdamWBuilder {
-        let plain = AdamW::builder().weight_decay(WEIGHT_DECAY);
-        match self {
-            Self::None => plain,
-            Self::Clipping => plain.clip_global_norm(MAX_NORM),
-            Self::Recipe => (Self::Clipping.settings().average(Average::new(0.999)))
-                .dynamic_loss_scale(DynamicLossScale::default()),
-        }
-    }
-}
+/// Takes one sample's steps. Returns the time of one, and the last one's loss.
+pub type Trainer<'a> = Box<dyn FnMut() -> Result<(Duration, f64)> + 'a>;
 
-/// A loop that is timed a few steps at a time.
-pub trait Trainer {
-    /// Takes one sample's steps, and returns the last one's loss.
-    fn sample(&mut self, span: &mut Span<'_>) -> Result<f64>;
-
-    fn on_burn(&mut self) -> Option<&mut OnBurn> {
-        None
-    }
-}
-
-/// Rounding differs between kernels, and grows with the steps.
-pub fn check_losses(subject: &str, found: &[f64], of_plain_burn: &[f64]) -> Result<()> {
-    for (sample, (found, expected)) in found.iter().zip(of_plain_burn).enumerate() {
-        ensure!(
-            (found - expected).abs() <= 0.002 + 0.02 * expected,
-            "after sample {sample}, {subject} has the loss {found}, and plain Burn {expected}",
-        );
-    }
-    Ok(())
-}
-
-/// For subjects that draw masks of their own, or compute in bf16.
-pub fn check_noisy_losses(subject: &str, found: &[f64], of_plain_burn: &[f64]) -> Result<()> {
-    let [found, expected] =
-        [found, of_plain_burn].map(|all| all[..found.len()].iter().sum::<f64>());
-    ensure!(
-        (found - expected).abs() <= NOISY_TOLERANCE * expected,
-        "the losses of {subject} sum to {found}, and plain Burn's to {expected}"
-    );
-    Ok(())
-}
-
-enum Method {
-    Burn {
-        model: Option<Net>,
-        optimizer: ModuleOptimizer,
-        clips: bool,
-    },
-    Eager {
-        model: Option<Net>,
-        optimizer: Box<AdamW>,
-    },
-    Step(Box<Step<Net, Batch>>),
-}
-
-pub struct OnBurn {
-    method: Method,
-    batches: Vec<(TensorData, TensorData)>,
-    /// The same on the device, if they are not to be uploaded for each step.
-    resident: Vec<Batch>,
-    device: Device,
-    steps: usize,
-    taken: usize,
-}
-
-impl OnBurn {
-    pub fn burn(shape: &Shape, extras: Extras, device: &Device) -> Self {
-        let config = AdamWConfig::new()
-            .with_epsilon(1e-8)
-            .with_weight_decay(WEIGHT_DECAY as f32);
-        let (model, clips) = (Some(Net::new(shape, device).0), extras != Extras::None);
-        Self::new(
-            Method::Burn {
-                model,
-                optimizer: config.init(),
-                clips,
-            },
-            shape,
-            device,
-        )
+impl Task<'_> {
+    pub fn on_torch<'p>(self, name: &'static str, peer: &'p Peer) -> Result<Trainer<'p>> {
+        let (shape, mode) = (self.shape, name.strip_prefix("pytorch-").unwrap_or("eager"));
+        peer.ask::<()>(&json!({
+        "do": "start", "run": name, "device": peer.device, "mode": mode, "shape": shape,
+        "parameters": Net::new(shape, &Device::flex()).1, "batches": BATCHES,
+        "lora_scale": LORA_SCALE, "lr": LR, "weight_decay": WEIGHT_DECAY,
+        "max_norm": self.clips.then_some(MAX_NORM),
+        }))?;
+        let steps = shape.steps as u32;
+        Ok(Box::new(move || {
+            let (nanos, loss) = peer.ask(&json!({"do": "sample", "run": name}))?;
+            Ok((Duration::from_nanos(nanos) / steps, loss))
+        }))
     }
 
-    pub fn eager(shape: &Shape, extras: Extras, device: &Device) -> Result<Self> {
-        let (model, optimizer) = (
-            Some(Net::new(shape, device).0),
-            Box::new(extras.settings().build()?),
-        );
-        Ok(Self::new(Method::Eager { model, optimizer }, shape, device))
-    }
-
-    pub fn step<R: IntoOutput<Output = Tensor<1>>>(
-        shape: &Shape,
-        extras: Extras,
-        loss: impl Fn(&Net, Batch) -> R + Send + 'static,
-        device: &Device,
-    ) -> Result<Self> {
-        let step = Step::new(Net::new(shape, device).0, extras.settings().build()?, loss).replay();
-        Ok(Self::new(Method::Step(Box::new(step)), shape, device))
-    }
-
-    fn new(method: Method, shape: &Shape, device: &Device) -> Self {
-        Self {
-            method,
-            batches: shape.batches(),
-            resident: Vec::new(),
-            device: device.clone().autodiff(),
-            steps: shape.steps,
-            taken: 0,
-        }
-    }
-
-    /// Uploads all batches now.
-    pub fn resident(mut self) -> Self {
-        self.resident = (0..BATCHES).map(|index| self.upload(index)).collect();
-        self
-    }
-
-    fn upload(&self, index: usize) -> Batch {
-        let (features, labels) = self.batches[index].clone();
-        (
-            Tensor::from_data(features, &self.device),
-            Tensor::from_data(labels, &self.device),
-        )
-    }
-
-    /// Takes a fresh batch for each step, and returns the last loss unread.
-    pub fn run(&mut self, steps: usize) -> Result<Tensor<1>> {
-        let mut loss = None;
-        for _ in 0..steps {
-            let index = self.taken % BATCHES;
-            let batch = (self.resident.get(index).cloned()).unwrap_or_else(|| self.upload(index));
-            loss = Some(self.method.step(batch)?);
-            self.taken += 1;
-        }
-        loss.context("a sample has no steps")
-    }
-
-    /// How a `Step` ran, which on a GPU must be replayed.
-    pub fn mode(&self, must_replay: bool) -> Result<Option<String>> {
-        let Method::Step(step) = &self.method else {
-            return Ok(None);
+    pub fn on_burn(self, name: &str, cx: &Context) -> Result<Trainer<'static>> {
+        let (mut step, steps) = (self.step(name, cx)?, self.shape.steps);
+        let (batches, device) = (self.shape.batches(), cx.device.clone().autodiff());
+        let upload = |(features, labels): &(TensorData, TensorData), device: &Device| -> Batch {
+            (
+                Tensor::from_data(features.clone(), device),
+                Tensor::from_data(labels.clone(), device),
+            )
         };
-        let report = step.report();
-        ensure!(
-            !must_replay || report.recordings == 1,
-            "the step ran {}",
-            report.mode
-        );
-        Ok(must_replay.then(|| format!("{} of {} steps replayed", report.replayed, self.taken)))
+        let resident = batches.iter().filter(|_| self.is_fused);
+        let resident = Vec::from_iter(resident.map(|batch| upload(batch, &device)));
+        let mut order = (0..BATCHES).cycle();
+        Ok(Box::new(move || {
+            let batch = |at: usize| {
+                (resident.get(at).cloned()).unwrap_or_else(|| upload(&batches[at], &device))
+            };
+            let run = || {
+                (&mut order)
+                    .take(steps)
+                    .try_fold(None, |_, at| step(batch(at)).map(Some))
+            };
+            let (loss, time) = firebox_measure::time(&device, run)?;
+            let loss = loss?.context("a sample has no steps")?;
+            Ok((time / steps as u32, loss.try_into_scalar()?))
+        }))
     }
-}
 
-impl Trainer for OnBurn {
-    fn sample(&mut self, span: &mut Span<'_>) -> Result<f64> {
-        Ok(span.time(|| self.run(self.steps))??.try_into_scalar()?)
-    }
-
-    fn on_burn(&mut self) -> Option<&mut OnBurn> {
-        Some(self)
-    }
-}
-
-impl Method {
-    fn step(&mut self, batch: Batch) -> Result<Tensor<1>> {
-        const FAILED: &str = "an earlier step failed";
-        match self {
-            Self::Burn {
-                model,
-                optimizer,
-                clips,
-            } => {
-                let net = model.take().context(FAILED)?;
-                let loss = net.loss(batch);
-                let mut grads = GradientsParams::from_grads(loss.backward(), &net);
-                if *clips {
-                    clip_global_norm(&net, &mut grads);
-                }
-                *model = Some(optimizer.step(LR, net, grads));
-                Ok(loss.without_autodiff())
-            }
-            Self::Eager { model, optimizer } => {
-                let net = model.take().context(FAILED)?;
-                let loss = net.loss(batch);
-                let stepped = optimizer.step(LR, net, loss.backward());
-                *model = Some(stepped.map_err(firebox_adam::Error::from)?);
-                Ok(loss.without_autodiff())
-            }
-            Self::Step(step) => Ok(step.run(LR, batch)?),
+    /// One step of the subject `name`, which returns its loss unread.
+    fn step(self, name: &str, cx: &Context) -> Result<Box<dyn FnMut(Batch) -> Result<Tensor<1>>>> {
+        let Self {
+            clips, is_fused, ..
+        } = self;
+        let net = Net::new(self.shape, &cx.device).0;
+        let adam = AdamW::builder().weight_decay(WEIGHT_DECAY);
+        let mut adam = if clips {
+            adam.clip_global_norm(MAX_NORM)
+        } else {
+            adam
         }
+        .build()?;
+        if name == FIREBOX {
+            let loss = move |net: &Net, batch| match is_fused {
+                true => net.fused_loss(batch),
+                false => Ok(net.loss(batch)),
+            };
+            let (mut step, must_replay) = (
+                Step::new(net, adam, loss).replay(),
+                cx.hardware != Hardware::Cpu,
+            );
+            return Ok(Box::new(move |batch| {
+                let (loss, report) = (step.run(LR, batch)?, step.report());
+                let is_late = must_replay && report.eager > STEPS_TO_RECORD as u64;
+                ensure!(!is_late || report.recordings == 1, "it ran {}", report.mode);
+                Ok(loss)
+            }));
+        }
+        let config = AdamWConfig::new().with_weight_decay(WEIGHT_DECAY as f32);
+        let mut burns = (name == BURN).then(|| config.with_epsilon(1e-8).init());
+        let mut model = Some(net);
+        Ok(Box::new(move |batch| {
+            let net = model.take().context("an earlier step failed")?;
+            let loss = net.loss(batch);
+            model = Some(match &mut burns {
+                None => (adam.step(LR, net, loss.backward())).map_err(firebox_adam::Error::from)?,
+                Some(optimizer) => {
+                    let mut grads = GradientsParams::from_grads(loss.backward(), &net);
+                    if clips {
+                        clip_global_norm(&net, &mut grads);
+                    }
+                    optimizer.step(LR, net, grads)
+                }
+            });
+            Ok(loss.without_autodiff())
+        }))
     }
 }
 

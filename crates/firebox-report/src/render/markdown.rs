@@ -102,7 +102,7 @@ pub(super) fn report(view: &View) -> String {
 pub(super) fn summary(view: &View) -> String {
     let mut document = Document::default();
     overview(&mut document, view);
-    for line in &view.lines {
+    for line in &view.lines() {
         let Highlight {
             part, what, suite, ..
         } = line.highlight;
@@ -111,7 +111,7 @@ pub(super) fn summary(view: &View) -> String {
         document.table(&view.times(line));
     }
     // Those tables say the same of the comparisons that matter, at a fraction of the length.
-    if view.lines.is_empty() {
+    if view.lines().is_empty() {
         speedups(&mut document, view);
     }
     targets(&mut document, view);
@@ -121,7 +121,7 @@ pub(super) fn summary(view: &View) -> String {
 
 fn overview(document: &mut Document, view: &View) {
     document.paragraph(&view.byline());
-    if !view.lines.is_empty() {
+    if !view.lines().is_empty() {
         document.table(&view.highlights());
         document.paragraph(HIGHLIGHT_KEY);
     }

@@ -9,7 +9,7 @@ use crate::printable_line;
 /// The highlights or, in a run that has none, the findings. Then the caveats and totals.
 pub(super) fn overview(view: &View) -> String {
     let mut lines = vec![view.byline(), String::new()];
-    if view.lines.is_empty() {
+    if view.lines().is_empty() {
         for section in &view.sections {
             lines.extend(
                 section

@@ -11,6 +11,7 @@ mod non_finite;
 mod optimizer;
 mod ranks;
 mod recipe;
+mod replayed_share;
 mod seeds;
 mod shapes;
 mod statistics;

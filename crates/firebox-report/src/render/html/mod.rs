@@ -61,14 +61,14 @@ fn navigation(view: &View) -> Markup {
 fn overview(view: &View) -> Markup {
     let failures = view.trouble(Status::Failed);
     let pairs = view.pairs();
-    let losses = view.losses();
+    let (lines, losses) = (view.lines(), view.losses());
     let ratios = view.headline_ratios();
     html! {
         header #findings {
             h1 { (view.title()) }
             p.quiet { (view.byline()) }
-            @if !view.lines.is_empty() {
-                @let plots = chart::forest(view, view.lines.iter().map(|line| &line.speedups[..]));
+            @if !lines.is_empty() {
+                @let plots = chart::forest(view, lines.iter().map(|line| &line.speedups[..]));
                 (table(&view.highlights(), Some(plots)))
                 p.quiet { (HIGHLIGHT_KEY) " Each dot is a case, and an arrow one that lies beyond the axis." }
             }

@@ -18,14 +18,6 @@ pub(in crate::render) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// For each part, the first highlight that has figures.
-    pub fn all_of(results: &'a Results) -> Vec<Self> {
-        let parts = group_by(&results.highlights, |highlight| &highlight.part).into_iter();
-        let first =
-            |(_, choices): (_, Vec<_>)| choices.into_iter().find_map(|it| Self::of(results, it));
-        parts.filter_map(first).collect()
-    }
-
     fn of(results: &'a Results, highlight: &'a Highlight) -> Option<Self> {
         let rows = results
             .measurements
@@ -82,7 +74,18 @@ fn time(row: &Measurement) -> Cell {
     row.figure().map(|value| row.unit.format(value)).into()
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    /// For each part, the first highlight that has figures.
+    pub fn lines(&self) -> Vec<Line<'a>> {
+        let parts = group_by(&self.results.highlights, |it| &it.part).into_iter();
+        let first = |(_, choices): (_, Vec<_>)| {
+            choices
+                .into_iter()
+                .find_map(|it| Line::of(self.results, it))
+        };
+        parts.filter_map(first).collect()
+    }
+
     pub fn highlights(&self) -> Table {
         let columns = [
             ("Part", Column::Name),
@@ -93,7 +96,7 @@ impl View<'_> {
             ("Speed-up", Column::Figure),
             ("Middle case", Column::Prose),
         ];
-        let rows = self.lines.iter().map(|line| {
+        let rows = self.lines().into_iter().map(|line| {
             let middle = line.middle();
             let backend = self
                 .label(middle.backend())

@@ -11,8 +11,6 @@ pub(super) use provenance::facts;
 pub(super) use rows::{params, value_interval};
 pub(super) use speedups::{Pair, tone};
 
-use highlights::Line;
-
 use crate::{
     Measurement, Results, Speedup, Unit,
     group::{distinct, group_by},
@@ -29,7 +27,7 @@ pub(super) const NOTATION: &str = "A value is the median of its samples, or a si
 
 pub(super) struct View<'a> {
     pub results: &'a Results,
-    pub lines: Vec<Line<'a>>,
+
     pub sections: Vec<Section<'a>>,
 }
 
@@ -71,7 +69,7 @@ impl<'a> View<'a> {
         });
         Self {
             results,
-            lines: Line::all_of(results),
+
             sections: sections.collect(),
         }
     }

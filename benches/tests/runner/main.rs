@@ -1,5 +1,8 @@
 //! The runner as a user calls it.
 
+#[cfg(feature = "wgpu")]
+mod counts;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -88,6 +91,28 @@ fn a_dry_run_shows_the_plan_and_writes_nothing() {
         "{plan}"
     );
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_run_opens_with_its_highlights_and_judges_no_target_outside_the_full_profile() {
+    let folder = tempfile::tempdir().unwrap();
+    let args = "--profile smoke --suite adam-step,store-vs-lmdb --backend flex --out out";
+    let screen = stdout_of(&mut runner(folder.path(), args));
+
+    let report = std::fs::read_to_string(folder.path().join("out/report.md")).unwrap();
+    for text in [&screen, &report] {
+        let first_screen = Vec::from_iter(text.lines().take(10)).join("\n");
+        for words in [
+            "Burn's AdamW",
+            "10x1000",
+            "Store reads",
+            "Store writes",
+            "×",
+        ] {
+            assert!(first_screen.contains(words), "{words} in {first_screen}");
+        }
+        assert!(!text.contains("targets met"), "{text}");
+    }
 }
 
 #[test]
