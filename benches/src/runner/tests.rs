@@ -1,14 +1,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context as _;
-use firebox_report::{Status, Unit};
-use serde::Deserialize;
+use firebox_report::{Status, Verdict};
 
 use super::*;
 use crate::config::JobSettings;
 use crate::plan::Job;
-use crate::suite::{Context, Entry, Limits, Suite};
+use crate::suite::{Entry, prelude::*};
 
 const AS_WORKER: &str = "FIREBOX_TEST_WORKER";
 
@@ -46,6 +44,7 @@ impl Suite for Trouble {
                         std::process::exit(3)
                     }
                     "hang" => std::thread::sleep(Duration::MAX),
+                    "close call" => return close_call(case),
                     _ => print!("stray output without a line end"),
                 }
                 let saved = Results::read(&self.results)?;
@@ -57,6 +56,19 @@ impl Suite for Trouble {
         }
         Ok(())
     }
+}
+
+/// The rival is clearly slower, but its first twelve samples cannot show that.
+fn close_call(case: &Case) -> Result<()> {
+    let subjects = [FIREBOX, "rival"].map(|name| {
+        Subject::staged(name, Host, move |span| {
+            let is_slow = name != FIREBOX && span.call() > 3;
+            span.record(Duration::from_micros(if is_slow { 30 } else { 10 }));
+            anyhow::Ok(())
+        })
+    });
+    let goal = Goal::speedup("twice", &["rival"], "").of(2.0);
+    case.compare(case.in_turns(12), subjects, &[goal]).map(drop)
 }
 
 /// This test binary as a worker: each test that measures starts by serving if it is one.
@@ -93,7 +105,7 @@ fn run_cases(
         sizes,
         time_limit,
         expected: Duration::ZERO,
-        patience: None,
+        patience: Some(Duration::MAX),
         skip: None,
     };
     let plan = Plan {
@@ -166,6 +178,13 @@ fn an_error_a_panic_or_a_crash_costs_one_row_and_fails_the_run() {
         verdict(&outcome.unwrap()).unwrap_err().to_string(),
         "3 rows failed"
     );
+}
+
+#[test]
+fn an_unclear_target_gets_more_samples_until_it_can_be_told() {
+    let (_, saved) = run_cases(&["close call"], Duration::MAX, false);
+    assert_eq!(saved.measurements[0].samples.len(), 36);
+    assert_eq!(saved.targets[0].verdict(), Verdict::Met);
 }
 
 #[test]

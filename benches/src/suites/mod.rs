@@ -60,7 +60,7 @@ pub const PROFILES: &[&str] = &[
 /// The lines of the first screen. Of those with one name, the first that has figures is shown, so
 /// the strongest rival comes first.
 pub fn highlights() -> Vec<Highlight> {
-    let job = |suite| Highlight::new("Whole job", "a probe on ResNet-18", suite);
+    let job = |suite| Highlight::new("Whole job", "a ResNet probe", suite);
     let step = |part, what, cases| Highlight::new(part, what, "train-step").cases(cases);
     let store = |part, what, cases| Highlight::new(part, what, "store-vs-lmdb").cases(cases);
     let fused = [
@@ -88,22 +88,21 @@ pub fn highlights() -> Vec<Highlight> {
             .against("PyTorch", &["pytorch"])
             .cases(&["whole job"]),
         job("whole-job").against("PyTorch", &["pytorch"]),
-        job("whole-job").against("Burn, features kept", &["burn-precomputed"]),
+        job("whole-job").against("Burn, by hand", &["burn-precomputed"]),
         layers.clone().against("PyTorch", &torch),
         layers.against("plain Burn", &["burn"]),
         Highlight::new("LoRA", "SmolLM2's step", "lora").against("PEFT", &["peft"]),
         lora.clone().against("PyTorch", &torch),
         lora.against("plain Burn", &["burn"]),
-        step("Step", "a step, Burn's layers", &unfused).against("plain Burn", &["burn"]),
-        step("Replay", "a step, Burn's layers", &unfused)
+        step("Step", "an unfused step", &unfused).against("plain Burn", &["burn"]),
+        step("Replay", "an unfused step", &unfused)
             .against("plain Burn", &["burn"])
             .backend("wgpu"),
         adam.clone().against("PyTorch, fused", &["pytorch-fused"]),
         adam.against("Burn's AdamW", &["burn"]),
-        Highlight::new("Cache", "an image's features", "cache-speedup")
-            .against("computing them", &["uncached"]),
+        Highlight::new("Cache", "one image", "cache-speedup").against("no cache", &["uncached"]),
         Highlight::new("Loader", "an epoch", "loader-overhead").against("Burn's loader", &["burn"]),
-        Highlight::new("Store to tensors", "an epoch", "pipeline")
+        Highlight::new("Pipeline", "a store's epoch", "pipeline")
             .against("PyTorch, memmap", &["pytorch", "pytorch-stock-sampler"]),
         store("Store reads", "a random batch", &["read*"][..]).against("LMDB", &["lmdb"]),
         store("Store writes", "a durable batch", &["write*"]).against("LMDB", &["lmdb"]),

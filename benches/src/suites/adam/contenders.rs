@@ -50,9 +50,10 @@ fn burn_config(weight_decay: f64) -> AdamWConfig {
 }
 
 /// Something that is timed step by step, and then checked.
+#[expect(clippy::large_enum_variant, reason = "a case has five at most")]
 pub enum Contender<'a> {
     /// The model is absent during a step.
-    Loop(Option<Model>, Box<Optimizer>),
+    Loop(Option<Model>, Optimizer),
     /// It clones the model before each step.
     Learner(Box<Learner<Model>>),
     Torch(&'a Peer),
@@ -61,10 +62,7 @@ pub enum Contender<'a> {
 impl<'a> Contender<'a> {
     pub fn in_a_loop(name: &str, size: Size, device: &Device) -> Result<Self> {
         let optimizer = Optimizer::new(name, WEIGHT_DECAY)?;
-        Ok(Self::Loop(
-            Some(Model::new(size, device)),
-            Box::new(optimizer),
-        ))
+        Ok(Self::Loop(Some(Model::new(size, device)), optimizer))
     }
 
     /// Burn's AdamW, or our drop-in.
@@ -114,7 +112,7 @@ impl<'a> Contender<'a> {
                     .as_ref()
                     .context("a step failed")?
                     .check(method, steps)?;
-                let Optimizer::Firebox(adam) = &**optimizer else {
+                let Optimizer::Firebox(adam) = optimizer else {
                     return Ok(None);
                 };
                 let kernels = &adam.last_step().context("it took no step")?.kernels;

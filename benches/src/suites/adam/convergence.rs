@@ -151,7 +151,8 @@ fn verdict(problem: &str, [adam, sgd]: [f64; 2], [adam_rate, sgd_rate]: [f64; 2]
         std::cmp::Ordering::Greater => "SGD ends nearer the minimum",
     };
     format!(
-        "On the {problem}, {outcome}: Adam {adam:.1e} away at rate {adam_rate}, SGD {sgd:.1e} at rate {sgd_rate}."
+        "On the {problem}, {outcome}: Adam {adam:.1e} away at rate {adam_rate}, \
+         SGD {sgd:.1e} at rate {sgd_rate}."
     )
 }
 

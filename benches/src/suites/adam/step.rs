@@ -111,10 +111,11 @@ impl AdamStep {
         }
         if self.sizes.last() == Some(&size) {
             case.finding(format!(
-"At {size}, our AdamW step, with its {} kernel, takes {:.2}× the time of Burn's SGD step.",
-Kernel::for_device(&case.cx.device),
-timings.ratio(FIREBOX, SGD)?.value
-));
+                "At {size}, our AdamW step, with its {} kernel, takes {:.2}× the time of \
+                 Burn's SGD step.",
+                Kernel::for_device(&case.cx.device),
+                timings.ratio(FIREBOX, SGD)?.value
+            ));
         }
         Ok(())
     }
@@ -176,20 +177,30 @@ impl Suite for AdamScaling {
         for &elements in &self.elements {
             let size = Size(self.tensors, elements);
             cx.case(&size.to_string(), |case| {
-case.describe(|row| row.param("elements", elements).x("elements", elements as f64));
-let contenders = in_loops(case, &[FIREBOX, BURN], size)?;
-let timings = race(case, case.bench(self.samples).warmup(3), size, contenders, &[])?;
-time_limit(case, "adam-scaling-time", 100.0 * elements as f64, &timings)?;
-costs.push(timings.timing(FIREBOX)?.summary.median / elements as f64);
-let worst = costs.windows(2).map(|it| it[1] / it[0]).reduce(f64::max);
-if let Some(worst) = worst.filter(|_| self.elements.last() == Some(&elements)) {
-let verdict = if worst <= 2.0 { "within" } else { "more than" };
-case.finding(format!(
-"From one size to the next, the time grows by at most {worst:.2}× the growth in size, which is {verdict} twice that growth."
-));
-}
-Ok(())
-});
+                case.describe(|row| {
+                    row.param("elements", elements)
+                        .x("elements", elements as f64)
+                });
+                let contenders = in_loops(case, &[FIREBOX, BURN], size)?;
+                let timings = race(
+                    case,
+                    case.bench(self.samples).warmup(3),
+                    size,
+                    contenders,
+                    &[],
+                )?;
+                time_limit(case, "adam-scaling-time", 100.0 * elements as f64, &timings)?;
+                costs.push(timings.timing(FIREBOX)?.summary.median / elements as f64);
+                let worst = costs.windows(2).map(|it| it[1] / it[0]).reduce(f64::max);
+                if let Some(worst) = worst.filter(|_| self.elements.last() == Some(&elements)) {
+                    let verdict = if worst <= 2.0 { "within" } else { "beyond" };
+                    case.finding(format!(
+                        "From one size to the next, the time grows {worst:.2}× as fast as the \
+                         size at worst, which is {verdict} the 2× that counts as scaling well."
+                    ));
+                }
+                Ok(())
+            });
         }
         Ok(())
     }

@@ -43,13 +43,14 @@ impl Suite for Dtypes {
         };
         let identical = Vec::from_iter(DType::ALL.iter().filter_map(check));
         cx.case("all types", |case| {
-let (all, cached) = (DType::ALL.len(), identical.iter().filter(|it| **it).count());
-case.finding(format!(
-"{} of {all} types come back bit for bit from the store, and {cached} of them were also checked through the cache.",
-identical.len()
-));
-Ok(())
-});
+            let (all, cached) = (DType::ALL.len(), identical.iter().filter(|it| **it).count());
+            case.finding(format!(
+                "{} of {all} types come back bit for bit from the store, and {cached} of \
+                 them were also checked through the cache.",
+                identical.len()
+            ));
+            Ok(())
+        });
         Ok(())
     }
 }

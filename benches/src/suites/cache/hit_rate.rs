@@ -44,16 +44,17 @@ impl Suite for HitRate {
             });
         }
         cx.case("memory tier of half the data", |case| {
-let [_, tier_hits, ..] = self.epochs(case, 0, self.inputs * ROW_BYTES / 2)?;
-// Nothing can hit in the epoch that fills the cache.
-let rate = firebox_stats::mean(&tier_hits[1..])? / self.inputs as f64;
-case.figure(FIREBOX, "tier hit rate", Unit::Fraction, rate);
-case.finding(format!(
-"No input misses after the first epoch, and a memory tier of half the data then serves {} of each epoch.",
-Unit::Fraction.format(rate)
-));
-Ok(())
-});
+            let [_, tier_hits, ..] = self.epochs(case, 0, self.inputs * ROW_BYTES / 2)?;
+            // Nothing can hit in the epoch that fills the cache.
+            let rate = firebox_stats::mean(&tier_hits[1..])? / self.inputs as f64;
+            case.figure(FIREBOX, "tier hit rate", Unit::Fraction, rate);
+            case.finding(format!(
+                "No input misses after the first epoch, and a memory tier of half the \
+                 data then serves {} of each epoch.",
+                Unit::Fraction.format(rate)
+            ));
+            Ok(())
+        });
         Ok(())
     }
 }
@@ -95,7 +96,8 @@ impl HitRate {
             let new = cached.counters();
             ensure!(
                 new.misses == (self.inputs - filled) as u64 && new.tier_bytes <= tier as u64,
-                "with {filled} inputs there and a tier of {tier} bytes, epoch {number} ended on {new:?}"
+                "with {filled} inputs there and a tier of {tier} bytes, epoch {number} \
+                 ended on {new:?}"
             );
             let added = [
                 new.hits - old.hits,

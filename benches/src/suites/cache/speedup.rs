@@ -161,8 +161,10 @@ impl CacheSpeedup {
         let saved = epochs[0].1 - epochs[3].1;
         case.detail(FIREBOX, "time saved an epoch", Unit::Nanoseconds, saved);
         case.finding(format!(
-"An epoch takes {uncached} uncached, {filling} filling and {cached} cached. The first cached one, which computes some hits again to check them, takes {first}."
-));
+            "An epoch takes {uncached} uncached, {filling} filling and {cached} \
+             cached. The first cached one, which computes some hits again to check \
+             them, takes {first}."
+        ));
         Ok(())
     }
 }

@@ -58,8 +58,9 @@ impl Sources {
 
 pub fn images(inputs: &Inputs, [train, test]: [usize; 2]) -> Result<[Vec<Image>; 2]> {
     let data = inputs.data.as_ref().context(
-"the finetune suite needs --data DIR, a folder with Fashion-MNIST's IDX files (Debian: dataset-fashion-mnist)",
-)?;
+        "the finetune suite needs --data DIR, a folder with Fashion-MNIST's IDX \
+         files (Debian: dataset-fashion-mnist)",
+    )?;
     ensure!(data.is_dir(), "--data {} is not a folder", data.display());
     Ok([
         Split::Train.read(data, train)?,

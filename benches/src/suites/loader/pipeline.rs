@@ -37,7 +37,8 @@ impl Suite for Pipeline {
     const NAME: &str = "pipeline";
     const TITLE: &str = "From store to tensors";
     const ABOUT: &str = "An epoch of shuffled batches, looked up by key in a store, checksummed and made into \
-        tensors, beside PyTorch's DataLoader over a NumPy memmap read a batch at a time. Ours has its default settings, and PyTorch its best worker count.";
+        tensors, beside PyTorch's DataLoader over a NumPy memmap read a batch at a time. \
+        Ours has its default settings, and PyTorch its best worker count.";
     const PARAMS: &[&str] = &["width", "batch_size"];
 
     fn limit(&self, limits: &mut Limits) {

@@ -153,9 +153,16 @@ fn finding(case: &str, speedup: Estimate) -> String {
         "does not show",
         "may or may not show",
     );
-    let stays = clears(1.0 / TOLERATED_SLOWDOWN, "stays", "is not", "may not be");
+    let stays = clears(
+        1.0 / TOLERATED_SLOWDOWN,
+        "stays",
+        "is not",
+        "is not shown to be",
+    );
     format!(
-        "Prefetching ({case}) runs at {:.2}× the synchronous speed: the often claimed 20 to 30% {claim}, and it {stays} within {TOLERATED_SLOWDOWN}× of the synchronous time.",
+        "Prefetching ({case}) runs at {:.2}× the synchronous speed: the often \
+         claimed 20 to 30% {claim}, and it {stays} within {TOLERATED_SLOWDOWN}× \
+         of the synchronous time.",
         speedup.value
     )
 }

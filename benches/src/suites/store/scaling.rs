@@ -92,10 +92,11 @@ impl Timed {
             "does not read"
         };
         case.finding(format!(
-"Writing {} records takes {} on average, and {reads} as constant time (coefficient of variation {variation:.2}).",
-self.batch,
-Unit::Nanoseconds.format(mean),
-));
+            "Writing {} records takes {} on average, and {reads} as constant time \
+             (coefficient of variation {variation:.2}).",
+            self.batch,
+            Unit::Nanoseconds.format(mean),
+        ));
         Ok(())
     }
 

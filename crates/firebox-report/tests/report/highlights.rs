@@ -56,11 +56,12 @@ fn the_summary_gives_every_subjects_time_under_the_name_of_the_part() {
         "## Step",
         "| Case | Backend | firebox | eager | compiled | Speed-up over Torch |",
         "| mlp large | flex | 10.0 µs | 90.0 µs | 30.0 µs | 3.00× [",
-        "| cnn | wgpu (software) | 1.00 µs |",
     ] {
         assert!(summary.contains(text), "{text} in {summary}");
     }
-    assert!(!summary.contains("cnn, other") && !summary.contains("Comparisons lost"));
+    for text in ["cnn, other", "| wgpu", "Comparisons lost"] {
+        assert!(!summary.contains(text), "{text} in {summary}");
+    }
 }
 
 #[test]

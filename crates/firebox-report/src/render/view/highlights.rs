@@ -11,9 +11,8 @@ use crate::{
 /// A highlight that has figures.
 pub(in crate::render) struct Line<'a> {
     pub highlight: &'a Highlight,
-    /// Over the fastest rival, for each case and backend.
-    all: Vec<Speedup<'a>>,
-    /// Those that make up the range, slowest first. A software adapter's count only if they are all.
+    /// Over the fastest rival in each case, slowest first. A software adapter's are left out unless
+    /// they are all there is.
     pub speedups: Vec<Speedup<'a>>,
 }
 
@@ -32,21 +31,17 @@ impl<'a> Line<'a> {
             let speedups = rivals.filter_map(|rival| Speedup::of(ours, rival));
             speedups.min_by(|a, b| a.value.total_cmp(&b.value))
         };
-        let all: Vec<_> = cases.into_iter().filter_map(over_fastest).collect();
-        let (on_software, on_hardware): (Vec<_>, Vec<_>) =
-            all.iter().partition(|speedup: &&Speedup| {
-                let backend = speedup.backend().and_then(|name| results.backend(name));
-                backend.is_some_and(|backend| backend.software)
-            });
-        let mut speedups: Vec<Speedup> = if on_hardware.is_empty() {
-            on_software
-        } else {
-            on_hardware
+        let mut speedups: Vec<_> = cases.into_iter().filter_map(over_fastest).collect();
+        let is_on_hardware = |speedup: &Speedup| {
+            let backend = speedup.backend().and_then(|name| results.backend(name));
+            !backend.is_some_and(|backend| backend.software)
         };
+        if speedups.iter().any(is_on_hardware) {
+            speedups.retain(is_on_hardware);
+        }
         speedups.sort_by(|a, b| a.value.total_cmp(&b.value));
-        (!all.is_empty()).then_some(Self {
+        (!speedups.is_empty()).then_some(Self {
             highlight,
-            all,
             speedups,
         })
     }
@@ -124,7 +119,9 @@ impl<'a> View<'a> {
     /// A row for each case and backend of the line, and a column for each subject.
     pub fn times(&self, line: &Line) -> Table {
         let rows = self.results.measurements.iter();
+        let backends = distinct(line.speedups.iter().map(Speedup::backend));
         let rows = rows.filter(|row| line.highlight.covers(row) && row.figure().is_some());
+        let rows = rows.filter(|row| backends.contains(&row.backend.as_deref()));
         let cases = group_by(rows.clone(), |row| (&row.case, &row.backend, &row.metric));
         let subjects = distinct(rows.map(|row| row.subject.as_str()));
         let last = format!("Speed-up over {}", line.highlight.against);
@@ -137,7 +134,7 @@ impl<'a> View<'a> {
                 let row = rows.iter().find(|row| row.subject == *subject);
                 row.map(|row| time(row)).unwrap_or_default()
             }));
-            let speedup = line.all.iter().find(|it| rows.contains(&it.subject));
+            let speedup = line.speedups.iter().find(|it| rows.contains(&it.subject));
             cells.push(speedup.map(factor).unwrap_or_default());
             cells
         });
