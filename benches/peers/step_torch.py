@@ -1,7 +1,8 @@
 """PyTorch's training step on the models of the `train-step` suite, one sample per request.
 
 Reads one JSON request a line and answers each with one line. The weights and batches are those of
-benches/src/suites/train/net.rs and shape.rs.
+benches/src/suites/train/net.rs and shape.rs. For the `ranks` suite it runs under `mpirun`, where
+every rank reads the requests and the first answers.
 """
 
 import json
@@ -16,9 +17,13 @@ from typing import Any
 os.environ.setdefault("KMP_BLOCKTIME", "2")
 
 import torch
+from torch import distributed
 from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 
 STEPS_BEFORE_CAPTURE = 3
+RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", "0"))
+RANKS = int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
 
 
 def pattern(salt: int, rows: int, columns: int) -> torch.Tensor:
@@ -39,6 +44,18 @@ def parameter(salt: int, path: str, shape: list[int]) -> torch.Tensor:
     return (pattern(salt, shape[0], shape[1]) / shape[0] ** 0.5).T.contiguous()
 
 
+class Replica(torch.nn.Module):
+    """A run's loss and trained weights, as the module that DDP needs."""
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__()
+        self.trained = torch.nn.ParameterList(run.trained)
+        self.loss_of = run.loss_of
+
+    def forward(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return self.loss_of(x, labels)
+
+
 class Run:
     """One model and its optimizer."""
 
@@ -50,9 +67,10 @@ class Run:
         self.graphed = self.mode == "graphed"
         self.lora_scale: float = request["lora_scale"]
         self.weights = {
-            each["path"]: parameter(salt, each["path"], each["shape"])
-            .to(self.device)
-            .requires_grad_(each["trains"])
+            each["path"]: torch.nn.Parameter(
+                parameter(salt, each["path"], each["shape"]).to(self.device),
+                requires_grad=each["trains"],
+            )
             for salt, each in enumerate(request["parameters"])
         }
         self.trained = [each for each in self.weights.values() if each.requires_grad]
@@ -66,6 +84,10 @@ class Run:
         if self.mode == "compiled":
             torch.compiler.reset()
             self.forward = torch.compile(self.loss_of, fullgraph=True, dynamic=False)
+        elif self.mode == "ddp":
+            self.forward = DistributedDataParallel(
+                Replica(self), gradient_as_bucket_view=True, static_graph=True
+            )
         self.optimizer = torch.optim.AdamW(
             self.trained,
             lr=request["lr"],
@@ -86,7 +108,7 @@ class Run:
         labels = (rows + 3 * index) % self.shape["classes"]
         features = pattern(1000 + index, len(rows), columns)
         features[rows, labels % columns] += 1
-        parts = [features, labels]
+        parts = [part.chunk(RANKS)[RANK] for part in (features, labels)]
         return [part.pin_memory() for part in parts] if self.device == "cuda" else parts
 
     def linear(self, x: torch.Tensor, path: str) -> torch.Tensor:
@@ -190,11 +212,16 @@ class Run:
                 self.train(*(part.to(self.device, non_blocking=True) for part in batch))
             self.taken += 1
         self.wait()
-        return time.perf_counter_ns() - start, self.loss.item()
+        nanos = time.perf_counter_ns() - start
+        if self.mode == "ddp":
+            distributed.all_reduce(self.loss)
+        return nanos, self.loss.item() / RANKS
 
     def wait(self) -> None:
         if self.device == "cuda":
             torch.cuda.synchronize()
+        if self.mode == "ddp":
+            distributed.barrier()
 
 
 def main() -> None:
@@ -209,10 +236,20 @@ def main() -> None:
             answer = runs[request["run"]].sample()
         elif request["do"] == "start":
             runs[request["run"]] = Run(request)
+        elif request["do"] == "join":
+            torch.set_num_threads(1)
+            store = distributed.FileStore(request["file"], RANKS)
+            distributed.init_process_group(
+                "gloo", store=store, rank=RANK, world_size=RANKS
+            )
         else:
             torch.set_num_threads(request["threads"])
             answer = torch.cuda.is_available()
-        print(json.dumps(answer), flush=True)
+        if RANK == 0:
+            print(json.dumps(answer), flush=True)
+    if distributed.is_initialized():
+        runs.clear()
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -70,6 +70,7 @@ pub struct Inputs {
 pub enum Role {
     Worker,
     Probe,
+    Rank,
 }
 
 /// This program in another role.

@@ -4,7 +4,6 @@ mod args;
 mod backend;
 mod config;
 mod console;
-
 mod names;
 mod plan;
 mod protocol;
@@ -33,6 +32,7 @@ fn main() -> ExitCode {
         Some(Role::Probe) => {
             backend::probe::serve(args.device.as_deref()).map_err(|error| (FAILED, error))
         }
+        Some(Role::Rank) => suites::serve_rank().map_err(|error| (FAILED, error)),
         None => bench(&args),
     };
     match outcome {

@@ -30,6 +30,7 @@ pub fn empty_results(plan: &Plan) -> Results {
     let features = [
         ("fusion", cfg!(feature = "wgpu")),
         ("autotune", cfg!(feature = "autotune")),
+        ("mpi", cfg!(feature = "mpi")),
     ];
     let switched_on = features.into_iter().filter(|(_, on)| *on);
     system

@@ -1,6 +1,7 @@
 //! The device, scratch space and peers of one suite on one backend.
 
 use std::cell::RefCell;
+use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use burn::tensor::Device;
@@ -76,10 +77,24 @@ impl Context {
 
     /// Starts a Python script from its source, or says why there is none.
     pub fn peer(&self, script: &str) -> Result<Result<Peer, &'static str>> {
-        Ok(match &self.order.inputs.peers {
-            Some(python) => Ok(Peer::start(python, script, &self.order.scratch)?),
-            None => Err(NO_PEERS),
-        })
+        self.peer_under(|python| python, script)
+    }
+
+    /// A [`Self::peer`] whose command goes through `launcher`.
+    pub fn peer_under(
+        &self,
+        launcher: impl FnOnce(Command) -> Command,
+        script: &str,
+    ) -> Result<Result<Peer, &'static str>> {
+        let Some(python) = &self.order.inputs.peers else {
+            return Ok(Err(NO_PEERS));
+        };
+        Peer::script(launcher(Command::new(python)), script, &self.order.scratch).map(Ok)
+    }
+
+    /// Starts any program that answers as a peer does.
+    pub fn process(&self, command: Command) -> Result<Peer> {
+        Peer::start(command, &self.order.scratch)
     }
 
     /// A [`Self::peer`] with PyTorch, on the suite's kind of device and with as many threads. Its

@@ -18,6 +18,8 @@ pub struct Goal {
     rivals: &'static [&'static str],
     is_cost: bool,
     threshold: f64,
+    /// How many times the rivals' resources we have.
+    resources: f64,
 }
 
 impl Goal {
@@ -34,6 +36,7 @@ impl Goal {
             rivals,
             is_cost: false,
             threshold: 1.0,
+            resources: 1.0,
         }
     }
 
@@ -53,6 +56,14 @@ impl Goal {
         Self { threshold, ..self }
     }
 
+    /// An efficiency: the speed-up ÷ the ranks that we have and the rivals lack.
+    pub const fn on_ranks(self, ranks: usize) -> Self {
+        Self {
+            resources: ranks as f64,
+            ..self
+        }
+    }
+
     /// For another subject than `firebox`.
     pub const fn subject(self, subject: &'static str) -> Self {
         Self { subject, ..self }
@@ -65,7 +76,8 @@ impl Goal {
         };
         let target = target.description(self.description);
         let ratios = (self.rivals.iter()).flat_map(|rival| timings.ratio(rival, self.subject));
-        match ratios.reduce(least) {
+        let speedup = ratios.reduce(least);
+        match speedup.map(|it| it.map(|ratio| ratio / self.resources)) {
             Some(speedup) if self.is_cost => target.judge(anyhow::Ok(speedup.map(f64::recip))),
             Some(speedup) => target.judge(anyhow::Ok(speedup)),
             None => target.unjudged("unmeasured: a subject was skipped"),
@@ -152,6 +164,7 @@ mod tests {
                 "missed",
                 true,
             ),
+            (Goal::speedup("", &["slow"], "").on_ranks(4), "missed", true),
             (Goal::cost("", &["slow"], "").of(0.3), "missed", true),
             (Goal::speedup("", &["absent"], ""), "unmeasured", true),
         ] {

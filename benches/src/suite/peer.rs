@@ -1,12 +1,12 @@
-//! A Python script that is measured in alternation with our code.
+//! Another process, mostly a Python script, that is measured in alternation with our code.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use firebox_measure::Span;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,44 +19,49 @@ pub(super) const NO_PEERS: &str = "pass --peers PYTHON, a Python with PyTorch an
 /// Longer than any OpenMP runtime spins.
 const LONGEST_SETTLING: Duration = Duration::from_millis(250);
 
-/// A running script. It reads one JSON request a line from standard input, answers each with one
+/// A running program. It reads one JSON request a line from standard input, answers each with one
 /// JSON line on standard output, and ends when its input does.
 pub struct Peer {
     /// The PyTorch device that stands against the suite's.
     pub device: &'static str,
-    process: RefCell<(Child, ChildStdin, BufReader<ChildStdout>)>,
+    process: RefCell<(Child, BufReader<ChildStdout>)>,
     errors: NamedTempFile,
-    _script: NamedTempFile,
+    script: Option<NamedTempFile>,
 }
 
 impl Peer {
-    pub(super) fn start(python: &Path, source: &str, scratch: &Path) -> Result<Self> {
+    pub(super) fn script(mut python: Command, source: &str, scratch: &Path) -> Result<Self> {
         let mut script = tempfile::Builder::new()
             .suffix(".py")
             .tempfile_in(scratch)?;
         script.write_all(source.as_bytes())?;
+        python.arg("-u").arg(script.path());
+        let mut peer = Self::start(python, scratch)?;
+        peer.script = Some(script);
+        Ok(peer)
+    }
+
+    pub(super) fn start(mut command: Command, scratch: &Path) -> Result<Self> {
         let errors = NamedTempFile::new_in(scratch)?;
-        let mut child = Command::new(python)
-            .arg("-u")
-            .arg(script.path())
+        let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(errors.reopen()?)
             .spawn()
-            .with_context(|| format!("cannot start {}", python.display()))?;
-        let requests = child.stdin.take().context("the peer has no input")?;
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
         let answers = BufReader::new(child.stdout.take().context("the peer has no output")?);
         Ok(Self {
             device: "cpu",
-            process: RefCell::new((child, requests, answers)),
+            process: RefCell::new((child, answers)),
             errors,
-            _script: script,
+            script: None,
         })
     }
 
     /// Sends `request` and waits for the answer. If the script ended, the error quotes its last words.
     pub fn ask<T: DeserializeOwned>(&self, request: &Value) -> Result<T> {
-        let (child, requests, answers) = &mut *self.process.borrow_mut();
+        let (child, answers) = &mut *self.process.borrow_mut();
+        let requests = child.stdin.as_mut().context("the peer has ended")?;
         let mut answer = String::new();
         if requests
             .write_all(format!("{request}\n").as_bytes())
@@ -77,6 +82,13 @@ impl Peer {
     /// For a request whose answer is the nanoseconds of the work, which the script has checked.
     pub fn time(&self, span: &mut Span, request: &Value) -> Result<()> {
         span.record(Duration::from_nanos(self.ask(request)?));
+        Ok(())
+    }
+
+    /// Closes its input and waits, so that a launcher can remove its files. Dropping kills it.
+    pub fn finish(mut self) -> Result<()> {
+        let status = self.process.get_mut().0.wait()?;
+        ensure!(status.success(), "the peer ended with {status}");
         Ok(())
     }
 }

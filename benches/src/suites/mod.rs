@@ -44,6 +44,7 @@ mod train;
 use firebox_report::Highlight;
 
 use crate::suite::Entry;
+pub use train::serve_rank;
 
 /// The built-in profiles.
 pub const PROFILES: &[&str] = &[
@@ -82,6 +83,7 @@ pub fn highlights() -> Vec<Highlight> {
         "transformer*",
     ];
     let adam = Highlight::new("Optimizer", "an AdamW step", "adam-step");
+    let ranks = Highlight::new("Two ranks", "a training step", "ranks");
     let torch = ["pytorch", "pytorch-compiled"];
     vec![
         job("finetune")
@@ -98,6 +100,8 @@ pub fn highlights() -> Vec<Highlight> {
         step("Replay", "an unfused step", &unfused)
             .against("plain Burn", &["burn"])
             .backend("wgpu"),
+        ranks.clone().against("PyTorch's DDP", &["pytorch-ddp"]),
+        ranks.against("one rank", &["one-rank"]),
         adam.clone().against("PyTorch, fused", &["pytorch-fused"]),
         adam.against("Burn's AdamW", &["burn"]),
         Highlight::new("Cache", "one image", "cache-speedup").against("no cache", &["uncached"]),
@@ -120,6 +124,7 @@ pub fn all() -> Vec<Entry> {
         vec![
             Entry::of::<python::Python>(),
             Entry::of::<train::TrainStep>(),
+            Entry::of::<train::TwoRanks>(),
             Entry::of::<fit::FitCost>(),
             Entry::of::<lora::Lora>(),
         ],

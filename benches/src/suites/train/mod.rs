@@ -1,18 +1,20 @@
 //! `train-step`: a whole training step, on Burn's layers and on ours.
 
+mod entrant;
 mod net;
+mod ranks;
 mod shape;
 mod trainers;
 
 use firebox_measure::HeapWatch;
 
 use crate::suite::prelude::*;
+use entrant::{Entrant, NOISY_TOLERANCE, check_losses, check_without_dropout};
+pub use ranks::{TwoRanks, serve_rank};
 use shape::Shape;
-use trainers::{BF16, BURN, COMPILED, EAGER, GRAPHED, STEPS_TO_RECORD, TORCH, Task, Trainer};
+use trainers::{BF16, BURN, COMPILED, EAGER, GRAPHED, STEPS_TO_RECORD, TORCH, Task};
 
 const SCRIPT: &str = include_str!("../../../peers/step_torch.py");
-/// Of losses that dropout or bf16 has moved.
-const NOISY_TOLERANCE: f64 = 0.15;
 const VS_BURN: Goal = Goal::speedup(
     "step-vs-burn",
     &[BURN],
@@ -143,18 +145,8 @@ impl TrainStep {
             (false, true) => (&[BURN, FIREBOX, EAGER, TORCH], self.samples),
             (false, false) => (&[BURN, FIREBOX, EAGER, TORCH, GRAPHED], self.samples),
         };
-        if task.is_fused && task.shape.dropout > 0.0 {
-            // Each subject draws masks of its own, so only without dropout can they agree closely.
-            let shape = &Shape {
-                dropout: 0.0,
-                ..task.shape.clone()
-            };
-            let mut exact = entrants(case, Task { shape, ..task }, &names[..3], torch)?;
-            let _ = case.measure(
-                case.in_turns(2).warmup(0),
-                exact.iter_mut().map(Entrant::subject),
-            )?;
-            check_losses(&exact, false, 2)?;
+        if task.is_fused {
+            check_without_dropout(case, task, |task| entrants(case, task, &names[..3], torch))?;
         }
         // Enough for a `Step` to record and for PyTorch to compile.
         let warmup = match task.is_fused && is_cpu {
@@ -192,25 +184,6 @@ fn goals(case: &str, is_fused: bool, clips: bool, cx: &Context) -> Vec<Goal> {
     }
 }
 
-struct Entrant<'a> {
-    name: &'static str,
-    trainer: Trainer<'a>,
-    /// After each sample.
-    losses: Vec<f64>,
-}
-
-impl Entrant<'_> {
-    /// A trainer waits for its device itself.
-    fn subject(&mut self) -> Subject<'_> {
-        Subject::staged(self.name, Host, |span| {
-            let (time, loss) = (self.trainer)()?;
-            span.record(time);
-            self.losses.push(loss);
-            anyhow::Ok(())
-        })
-    }
-}
-
 /// Those of `names` that can run.
 fn entrants<'p>(
     case: &Case,
@@ -222,41 +195,12 @@ fn entrants<'p>(
     for &name in names {
         let trainer = match (name.starts_with(TORCH), torch) {
             (false, _) => task.on_burn(name, case.cx)?,
-            (true, Some(peer)) => task.on_torch(name, peer)?,
+            (true, Some(peer)) => task.on_peer(name, peer)?,
             (true, None) => continue,
         };
-        let losses = Vec::new();
-        entrants.push(Entrant {
-            name,
-            trainer,
-            losses,
-        });
+        entrants.push(Entrant::new(name, trainer));
     }
     Ok(entrants)
-}
-
-/// Over the `planned` samples, every subject's loss must follow that of the first, plain Burn.
-/// Rounding differs between kernels and grows with the steps, so later it need only stay low.
-fn check_losses(entrants: &[Entrant], has_dropout: bool, planned: usize) -> Result<()> {
-    let expected = &entrants[0].losses[..planned];
-    let highest = expected.iter().copied().fold(0.0, f64::max);
-    for Entrant { name, losses, .. } in entrants {
-        let (early, late) = losses.split_at(planned);
-        let follows = if has_dropout || *name == BF16 {
-            let [found, expected] = [early, expected].map(|all| all.iter().sum::<f64>());
-            (found - expected).abs() <= NOISY_TOLERANCE * expected
-        } else {
-            let is_close = |(a, b): (&f64, &f64)| (a - b).abs() <= 0.002 + 0.02 * b;
-            early.iter().zip(expected).all(is_close)
-        };
-        ensure!(
-            follows,
-            "{name} has the losses {early:.3?}, and plain Burn {expected:.3?}"
-        );
-        let stays_low = late.iter().all(|loss| *loss <= 2.0 * highest);
-        ensure!(stays_low, "the loss of {name} diverged: {late:.3?}");
-    }
-    Ok(())
 }
 
 /// How far the heap grows in a model's first steps, with the optimizer's state and our idle buffers.

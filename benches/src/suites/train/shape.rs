@@ -1,7 +1,8 @@
 //! The sizes of a model, and its batches. `peers/step_torch.py` makes the same values.
 
-use burn::tensor::TensorData;
+use std::ops::Range;
 
+use burn::tensor::TensorData;
 use serde::{Deserialize, Serialize};
 
 use crate::suite::Limits;
@@ -125,8 +126,8 @@ impl Shape {
         first.into_iter().chain(hidden).chain([self.classes])
     }
 
-    /// The batches that every subject cycles through. The features tell the label, faintly.
-    pub fn batches(&self) -> Vec<(TensorData, TensorData)> {
+    /// These `rows` of the batches that every subject cycles through. The features tell the label, faintly.
+    pub fn batches(&self, rows: Range<usize>) -> Vec<(TensorData, TensorData)> {
         let columns = self.columns();
         let batch = |index: usize| {
             let labels: Vec<_> = (0..self.batch)
@@ -136,9 +137,10 @@ impl Shape {
             for (row, &label) in features.chunks_mut(columns).zip(&labels) {
                 row[label as usize % columns] += 1.0;
             }
+            let features = features[rows.start * columns..rows.end * columns].to_vec();
             (
-                TensorData::new(features, [self.batch, columns]),
-                TensorData::from(&labels[..]),
+                TensorData::new(features, [rows.len(), columns]),
+                TensorData::from(&labels[rows.clone()]),
             )
         };
         (0..BATCHES).map(batch).collect()

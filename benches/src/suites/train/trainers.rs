@@ -8,7 +8,8 @@ use burn::{
     prelude::*,
 };
 use firebox_adam::AdamW;
-use firebox_train::Step;
+use firebox_ranks::Ranks;
+use firebox_train::{Recipe, Step};
 
 use super::net::{Batch, LORA_SCALE, Net};
 use super::shape::{BATCHES, Shape};
@@ -44,7 +45,7 @@ pub struct Task<'a> {
 pub type Trainer<'a> = Box<dyn FnMut() -> Result<(Duration, f64)> + 'a>;
 
 impl Task<'_> {
-    pub fn on_torch<'p>(self, name: &'static str, peer: &'p Peer) -> Result<Trainer<'p>> {
+    pub fn on_peer<'p>(self, name: &'static str, peer: &'p Peer) -> Result<Trainer<'p>> {
         let (shape, mode) = (self.shape, name.strip_prefix("pytorch-").unwrap_or("eager"));
         peer.ask::<()>(&json!({
         "do": "start", "run": name, "device": peer.device, "mode": mode, "shape": shape,
@@ -60,8 +61,21 @@ impl Task<'_> {
     }
 
     pub fn on_burn(self, name: &str, cx: &Context) -> Result<Trainer<'static>> {
-        let (mut step, steps) = (self.step(name, cx)?, self.shape.steps);
-        let (batches, device) = (self.shape.batches(), cx.device.clone().autodiff());
+        self.on_rank(name, &cx.device, cx.hardware, &Ranks::alone())
+    }
+
+    /// Trains on this rank's part of each batch.
+    pub fn on_rank(
+        self,
+        name: &str,
+        device: &Device,
+        hardware: Hardware,
+        ranks: &Ranks,
+    ) -> Result<Trainer<'static>> {
+        let (mut step, steps) = (self.step(name, device, hardware, ranks)?, self.shape.steps);
+        let rows = self.shape.batch / ranks.size();
+        let batches = (self.shape).batches(ranks.rank() * rows..(ranks.rank() + 1) * rows);
+        let device = device.clone().autodiff();
         let upload = |(features, labels): &(TensorData, TensorData), device: &Device| -> Batch {
             (
                 Tensor::from_data(features.clone(), device),
@@ -87,11 +101,17 @@ impl Task<'_> {
     }
 
     /// One step of the subject `name`, which returns its loss unread.
-    fn step(self, name: &str, cx: &Context) -> Result<Box<dyn FnMut(Batch) -> Result<Tensor<1>>>> {
+    fn step(
+        self,
+        name: &str,
+        device: &Device,
+        hardware: Hardware,
+        ranks: &Ranks,
+    ) -> Result<Box<dyn FnMut(Batch) -> Result<Tensor<1>>>> {
         let Self {
             clips, is_fused, ..
         } = self;
-        let net = Net::new(self.shape, &cx.device).0;
+        let net = Net::new(self.shape, device).0;
         let adam = AdamW::builder().weight_decay(WEIGHT_DECAY);
         let mut adam = if clips {
             adam.clip_global_norm(MAX_NORM)
@@ -105,8 +125,8 @@ impl Task<'_> {
                 false => Ok(net.loss(batch)),
             };
             let (mut step, must_replay) = (
-                Step::new(net, adam, loss).replay(),
-                cx.hardware != Hardware::Cpu,
+                Step::new(net, Recipe::new(adam).ranks(ranks.clone()), loss).replay(),
+                hardware != Hardware::Cpu,
             );
             return Ok(Box::new(move |batch| {
                 let (loss, report) = (step.run(LR, batch)?, step.report());
