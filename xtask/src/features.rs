@@ -9,6 +9,8 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-report", &["", "render"]),
     ("firebox-cli", &[""]),
     ("firebox-py", &[""]),
+    ("firebox-ranks", &[""]),
+    ("firebox-mpi", &["", "mpi"]),
     ("firebox-loader", &["", "burn", "train"]),
     (
         "firebox-measure",
@@ -27,7 +29,7 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
             "cubecl,burn/wgpu",
         ],
     ),
-    ("firebox-backend", &["", "flex", "ndarray"]),
+    ("firebox-backend", &["", "flex", "ndarray", "wgpu"]),
     ("firebox-nn", &["", "flex", "ndarray"]),
     ("firebox-train", &["", "flex", "wgpu", "wgpu,burn/fusion"]),
     ("firebox-fit", &["", "flex", "wgpu,burn/fusion"]),
@@ -35,9 +37,9 @@ const COMBINATIONS: &[(&str, &[&str])] = &[
     ("firebox-models", &[""]),
     (
         "firebox",
-        &["", "flex,learner,measure", "wgpu", "wgpu,autotune"],
+        &["", "flex,learner,measure,mpi", "wgpu", "wgpu,autotune"],
     ),
-    ("firebox-bench", &["", "autotune"]),
+    ("firebox-bench", &["", "autotune,mpi"]),
 ];
 
 pub fn run() -> Result<()> {

@@ -6,13 +6,8 @@ use crate::command::{Result, cargo, succeed};
 pub fn run() -> Result<()> {
     succeed(
         cargo()
-            .args([
-                "package",
-                "--workspace",
-                "--exclude",
-                "xtask",
-                "--allow-dirty",
-            ])
+            .args(["package", "--workspace", "--allow-dirty"])
+            .args(["--exclude", "xtask", "--exclude", "firebox-doc-blocks"])
             // An archive leaves the workspace's profiles behind.
             .env("CARGO_PROFILE_DEV_DEBUG", "false"),
     )

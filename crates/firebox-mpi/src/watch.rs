@@ -1,5 +1,5 @@
-//! Decides when a job must end because a rank is lost. `mpirun` sees a rank die, but `srun` by default
-//! lets the others wait, and no launcher sees a rank hang or a cable fail.
+//! Decides when a job must end because a rank is lost. A launcher may let the others wait when
+//! one dies, and none sees a rank hang or a cable fail.
 //!
 //! Each rank sends a heartbeat to the next, from a thread of its own, so one that is only slow is
 //! still heard. Time is counted in this process's own ticks: a job that is suspended whole loses none.
