@@ -14,8 +14,8 @@ mod tensors;
 pub use cache::Cache;
 pub use cached::{Cached, CachedBuilder, Counters, Precompute};
 pub use data::{
-    Batch, Collate, Features, Joined, Labeled, Resident, ResidentRow, Row, RowBatcher, Sample,
-    ToResident,
+    Batch, Collate, FeatureRow, Features, Joined, Labeled, Resident, ResidentRow, RowBatcher,
+    Sample, ToResident,
 };
 pub use error::{Error, LoadError, Result};
 pub use firebox_cache_policy::{Digests, KeyConflict, Storage};

@@ -28,4 +28,4 @@ pub use history::{Fitted, LogEntry};
 pub use indicatif;
 pub use metric::{Metric, Scores, accuracy, perplexity};
 pub use schedule::Schedule;
-pub use time_spent::{Bound, TimeSpent};
+pub use time_spent::{LimitedBy, TimeSpent};

@@ -25,7 +25,7 @@ pub struct TimeSpent {
 
 /// What set the pace of training.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bound {
+pub enum LimitedBy {
     /// The loader: add workers, or make loading cheaper.
     Data,
     /// The training thread: log or save less often; with a GPU, replay or take larger batches.
@@ -36,15 +36,15 @@ pub enum Bound {
 
 impl TimeSpent {
     /// What took the most time. A GPU also sets the pace if a tenth of the time went to waiting for it.
-    pub fn bound(&self) -> Bound {
+    pub fn bound(&self) -> LimitedBy {
         if self.device >= self.data.max(self.host)
             || self.has_gpu && self.share(self.device) > TOLERATED_WAIT
         {
-            Bound::Device
+            LimitedBy::Device
         } else if self.data >= self.host {
-            Bound::Data
+            LimitedBy::Data
         } else {
-            Bound::Host
+            LimitedBy::Host
         }
     }
 
@@ -60,9 +60,9 @@ impl TimeSpent {
 impl fmt::Display for TimeSpent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bound = match self.bound() {
-            Bound::Data => "data",
-            Bound::Host => "host",
-            Bound::Device => "device",
+            LimitedBy::Data => "data",
+            LimitedBy::Host => "host",
+            LimitedBy::Device => "device",
         };
         let [data, host, device] =
             [self.data, self.host, self.device].map(|it| 100.0 * self.share(it));

@@ -43,4 +43,4 @@ pub use random::ItemRng;
 pub use shard::{Shard, Sharding};
 pub use source::{Source, from_fn};
 pub use state::State;
-pub use stats::{Bottleneck, Stats, Timing};
+pub use stats::{Bottleneck, StageTime, Stats};

@@ -18,23 +18,23 @@ pub struct Stats {
     pub skipped_items: u64,
     /// The consumer's time inside `next`, apart from `upload`. That includes the batches that it
     /// loads itself.
-    pub consumer_wait: Timing,
+    pub consumer_wait: StageTime,
     /// The consumer's time between one batch and the next of an epoch.
-    pub consumer_busy: Timing,
+    pub consumer_busy: StageTime,
     /// Workers' time with nothing to do, because enough was loaded ahead.
-    pub producer_wait: Timing,
+    pub producer_wait: StageTime,
     /// Reading items, `map` stages included.
-    pub read: Timing,
+    pub read: StageTime,
     /// The collate function or batcher.
-    pub collate: Timing,
+    pub collate: StageTime,
     /// The second stage of collating, on the consumer's thread.
-    pub upload: Timing,
+    pub upload: StageTime,
 }
 
 /// One kind of time, batch by batch. All zero before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Timing {
+pub struct StageTime {
     /// The sum over all batches and workers.
     pub total: Duration,
     /// The median batch's.
@@ -136,11 +136,11 @@ impl Recorders {
     }
 }
 
-fn timing(recorder: &Recorder) -> Timing {
+fn timing(recorder: &Recorder) -> StageTime {
     let duration = |nanoseconds: f64| Duration::from_nanos(nanoseconds as u64);
     recorder
         .summary()
-        .map_or_else(Timing::default, |summary| Timing {
+        .map_or_else(StageTime::default, |summary| StageTime {
             total: recorder.total(),
             median: duration(summary.median),
             p99: duration(summary.p99.value),

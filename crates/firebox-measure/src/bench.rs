@@ -31,7 +31,7 @@ const GROWTH_BETWEEN_LOOKS: usize = 3;
 /// How far a measurement has come. Each subject's warm-up and each of its turns is a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Progress<'a> {
+pub struct BenchProgress<'a> {
     /// The subject that took the last step.
     pub subject: &'a str,
     /// The steps taken, or left out because a subject failed or the budget is spent.
@@ -40,7 +40,7 @@ pub struct Progress<'a> {
     pub total: usize,
 }
 
-type ProgressHook<'a> = dyn Fn(Progress<'_>) + 'a;
+type ProgressHook<'a> = dyn Fn(BenchProgress<'_>) + 'a;
 
 /// Measures subjects. By default each gets 10 calls to warm up, then 100 samples in 20 rounds,
 /// and [more](BenchBuilder::patience) while a comparison cannot tell.
@@ -281,7 +281,7 @@ impl<'a> Bench<'a> {
     }
 
     fn report(&self, sampler: &Sampler<'_, '_>, done: usize, total: usize) {
-        (self.progress)(Progress {
+        (self.progress)(BenchProgress {
             subject: sampler.name(),
             done,
             total,
@@ -386,7 +386,7 @@ impl<'a> BenchBuilder<'a> {
     }
 
     /// Calls `hook` after each step, outside every span.
-    pub fn progress(mut self, hook: impl Fn(Progress<'_>) + 'a) -> Self {
+    pub fn progress(mut self, hook: impl Fn(BenchProgress<'_>) + 'a) -> Self {
         self.0.progress = Rc::new(hook);
         self
     }

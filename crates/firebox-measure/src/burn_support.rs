@@ -9,7 +9,7 @@ use firebox_report::Backend;
 
 use crate::device::{Pool, Syncable};
 use crate::error::BoxError;
-use crate::subject::{Parameters, Subject};
+use crate::subject::{ModelSize, Subject};
 
 impl Syncable for Device {
     fn sync(&self) -> Result<(), BoxError> {
@@ -52,7 +52,7 @@ fn is_software_adapter(name: &str) -> bool {
     known.iter().any(|rasterizer| name.contains(rasterizer))
 }
 
-impl Parameters {
+impl ModelSize {
     /// Counts a module's parameters and running statistics, a shared one once.
     ///
     /// Quantised values count at their packed size, without their scales. Lazy parameters are
@@ -113,15 +113,15 @@ impl<'a> Subject<'a> {
         subject.model(model)
     }
 
-    /// Attaches the [size](Parameters::of) of the model that the subject runs, for the report.
+    /// Attaches the [size](ModelSize::of) of the model that the subject runs, for the report.
     pub fn model(self, module: &impl Module) -> Self {
-        self.parameters(Parameters::of(module))
+        self.parameters(ModelSize::of(module))
     }
 }
 
 #[derive(Default)]
 struct Counter {
-    parameters: Parameters,
+    parameters: ModelSize,
     seen: HashSet<ParamId>,
 }
 

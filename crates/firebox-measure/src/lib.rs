@@ -17,7 +17,7 @@ mod sweep;
 mod timing;
 mod timings;
 
-pub use bench::{Bench, BenchBuilder, Progress};
+pub use bench::{Bench, BenchBuilder, BenchProgress};
 #[cfg(feature = "burn")]
 pub use burn_support::Computed;
 pub use clock::{Clock, SystemClock};
@@ -29,7 +29,7 @@ pub use machine::{command_line, results, system, timestamp};
 pub use profiler::{BoundBy, Phase, PhaseTime, Profile, Profiler};
 pub use resources::{CountingAllocator, CpuMeter, Heap, HeapWatch, Memory, ResidentPages};
 pub use span::{Span, time};
-pub use subject::{Parameters, Subject};
+pub use subject::{ModelSize, Subject};
 pub use sweep::{Sweep, SweepPoint};
 pub use timing::Timing;
 pub use timings::{Difference, SubjectResult, Timings};

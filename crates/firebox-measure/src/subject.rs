@@ -15,7 +15,7 @@ pub struct Subject<'a> {
     pub(crate) name: String,
     pub(crate) device: Box<dyn Syncable + 'a>,
     pub(crate) call: Box<Call<'a>>,
-    pub(crate) parameters: Option<Parameters>,
+    pub(crate) parameters: Option<ModelSize>,
 }
 
 impl<'a> Subject<'a> {
@@ -72,7 +72,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Attaches the size of the model that the subject runs, for the report.
-    pub fn parameters(mut self, parameters: Parameters) -> Self {
+    pub fn parameters(mut self, parameters: ModelSize) -> Self {
         self.parameters = Some(parameters);
         self
     }
@@ -89,7 +89,7 @@ impl fmt::Debug for Subject<'_> {
 
 /// The size of a model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Parameters {
+pub struct ModelSize {
     /// The number of values.
     pub count: u64,
     /// Their size, each at its own dtype.

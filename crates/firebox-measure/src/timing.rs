@@ -5,7 +5,7 @@ use std::time::Duration;
 use firebox_stats::{Estimate, Summary};
 
 use crate::resources::Memory;
-use crate::subject::Parameters;
+use crate::subject::ModelSize;
 
 /// A drift smaller than this changes no conclusion, however certain it is.
 const NOTABLE_DRIFT: f64 = 1.05;
@@ -43,7 +43,7 @@ pub struct Timing {
     /// The memory of one call, if it was read.
     pub memory: Option<Memory>,
     /// The size of the subject's model, if one was attached.
-    pub parameters: Option<Parameters>,
+    pub parameters: Option<ModelSize>,
 }
 
 impl Timing {

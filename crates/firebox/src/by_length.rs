@@ -1,7 +1,7 @@
 //! Hands one list of padded sizes to both a cached data set and its loader, which do not know each other.
 
 use burn::data::dataset::Dataset;
-use firebox_cache::{Features, Labeled, Output, Resident, ResidentRow, Result, Row, Sample};
+use firebox_cache::{FeatureRow, Features, Labeled, Output, Resident, ResidentRow, Result, Sample};
 use firebox_loader::{Builder, Loader, PaddedLengths};
 
 /// A data set of cached sequences, which knows their lengths and pads its own batches.
@@ -23,7 +23,7 @@ pub trait ByLength: Dataset<Self::Item> + Sized + 'static {
 }
 
 impl<O: Output> ByLength for Features<O> {
-    type Item = Row<O>;
+    type Item = FeatureRow<O>;
 
     fn padded_to(self, sizes: &[usize]) -> Result<(Vec<usize>, Self)> {
         Ok((self.lengths()?, self.pad_to(sizes)))

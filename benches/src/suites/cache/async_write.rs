@@ -3,7 +3,7 @@
 use burn::data::dataset::Dataset;
 use burn::tensor::Tensor;
 use firebox_cache::store::{Store, WriteMode};
-use firebox_cache::{Cache, Cached, Row};
+use firebox_cache::{Cache, Cached, FeatureRow};
 
 use super::workload::{ROW_BYTES, SmallExtractor, inputs};
 use crate::suite::prelude::*;
@@ -81,7 +81,10 @@ impl AsyncWrite {
             ensure!(misses == ids.len() as u64, "the cache was not empty");
             // A second opening sees only what has reached the files.
             let stored = Cache::open(&folder, Self::NAME)?.features::<Tensor<2>>(&ids)?;
-            answers.check(&ids, Row::stack(stored.get_many(ids.clone())?, device)?)
+            answers.check(
+                &ids,
+                FeatureRow::stack(stored.get_many(ids.clone())?, device)?,
+            )
         };
         let subjects = [
             (FIREBOX, WriteMode::Background),

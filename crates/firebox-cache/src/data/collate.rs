@@ -1,7 +1,7 @@
 use burn::data::dataloader::batcher::Batcher;
 use burn::tensor::{Device, Int, Tensor, TensorData};
 
-use super::{Row, Sample};
+use super::{FeatureRow, Sample};
 use crate::tensors::upload_integers;
 use crate::{Input, Output, Reader, Result, impl_input, impl_output};
 
@@ -90,13 +90,13 @@ macro_rules! collate_or_panic {
 }
 pub(super) use collate_or_panic;
 
-impl<O: Output> Collate for Row<O> {
+impl<O: Output> Collate for FeatureRow<O> {
     type Batch = O;
 
     collate_or_panic!();
 
     fn try_collate(rows: Vec<Self>, device: &Device) -> Result<O> {
-        Row::stack(rows, device)
+        FeatureRow::stack(rows, device)
     }
 }
 

@@ -164,17 +164,17 @@ pub(super) fn lengthen(length: &mut usize, row: &RowView<'_>) {
     *length = row.shape[0].max(*length);
 }
 
-impl<O: Output> Dataset<Row<O>> for Features<O> {
-    fn get(&self, index: usize) -> Result<Row<O>, DatasetError> {
+impl<O: Output> Dataset<FeatureRow<O>> for Features<O> {
+    fn get(&self, index: usize) -> Result<FeatureRow<O>, DatasetError> {
         Ok(self.get_many(vec![index])?.remove(0))
     }
 
-    fn get_many(&self, indices: Vec<usize>) -> Result<Vec<Row<O>>, DatasetError> {
+    fn get_many(&self, indices: Vec<usize>) -> Result<Vec<FeatureRow<O>>, DatasetError> {
         if indices.is_empty() {
             return Ok(Vec::new());
         }
         let columns = self.read(&indices).map_err(DatasetError::new)?;
-        Ok(Row::all(&self.fields, columns).collect())
+        Ok(FeatureRow::all(&self.fields, columns).collect())
     }
 
     fn len(&self) -> usize {
@@ -209,13 +209,13 @@ struct Block {
 /// An item of [`Features`]: a position in the buffers that it was read into with its batch.
 ///
 /// It keeps those buffers alive, so do not hold on to single rows of large batches.
-pub struct Row<O> {
+pub struct FeatureRow<O> {
     block: Arc<Block>,
     index: usize,
     output: PhantomData<fn() -> O>,
 }
 
-impl<O> Row<O> {
+impl<O> FeatureRow<O> {
     /// The rows of one batch.
     pub(super) fn all(
         fields: &Arc<[Field]>,
@@ -231,7 +231,7 @@ impl<O> Row<O> {
     }
 }
 
-impl<O: Output> Row<O> {
+impl<O: Output> FeatureRow<O> {
     /// Makes one batch of `rows` on `device`: [`RowBatcher`](crate::RowBatcher) with errors.
     pub fn stack(rows: Vec<Self>, device: &Device) -> Result<O> {
         let Some(first) = rows.first() else {
@@ -264,7 +264,7 @@ impl<O: Output> Row<O> {
     }
 }
 
-impl<O> Clone for Row<O> {
+impl<O> Clone for FeatureRow<O> {
     fn clone(&self) -> Self {
         Self {
             block: Arc::clone(&self.block),
@@ -273,14 +273,14 @@ impl<O> Clone for Row<O> {
     }
 }
 
-impl<O> fmt::Debug for Row<O> {
+impl<O> fmt::Debug for FeatureRow<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fields = self
             .block
             .columns
             .iter()
             .map(|column| column.row(self.index).to_string());
-        f.debug_tuple("Row")
+        f.debug_tuple("FeatureRow")
             .field(&fields.collect::<Vec<_>>())
             .finish()
     }

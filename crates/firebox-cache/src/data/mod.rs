@@ -9,6 +9,6 @@ mod table;
 
 pub use collate::{Batch, Collate, RowBatcher};
 pub use combine::{Joined, Labeled, Sample};
-pub use features::{Features, Row};
+pub use features::{FeatureRow, Features};
 pub use resident::{Resident, ResidentRow};
 pub use row_source::ToResident;

@@ -11,7 +11,7 @@ use sysinfo::System;
 use super::collate::collate_or_panic;
 use super::features::{lengthen, require_lengths};
 use super::row_source::{RowSource, ToResident};
-use super::{Collate, Features, Joined, Labeled, Row};
+use super::{Collate, FeatureRow, Features, Joined, Labeled};
 use crate::row_buffer::RowBuffer;
 use crate::tensors::{Field, Reader};
 use crate::{Error, Output, Result};
@@ -181,9 +181,10 @@ impl<B> Dataset<ResidentRow<B>> for Resident<B> {
         let copied = rows.buffer.take_on_host(fields, &indices);
         Ok(
             match copied.map_err(|misfit| DatasetError::new(Error::from(misfit)))? {
-                Some(columns) => {
-                    (Row::all(fields, columns).map(Item::Copied).map(ResidentRow)).collect()
-                }
+                Some(columns) => (FeatureRow::all(fields, columns)
+                    .map(Item::Copied)
+                    .map(ResidentRow))
+                .collect(),
                 None => {
                     let item = |index| ResidentRow(Item::At(Arc::clone(&self.view), index));
                     indices.into_iter().map(item).collect()
@@ -220,7 +221,7 @@ pub struct ResidentRow<B>(Item<B>);
 
 enum Item<B> {
     /// Of data in host memory.
-    Copied(Row<B>),
+    Copied(FeatureRow<B>),
     /// A position in data on a GPU.
     At(Arc<View>, usize),
 }
@@ -243,7 +244,7 @@ impl<B: Output> ResidentRow<B> {
             Item::Copied(row) => Ok(row),
             Item::At(..) => Err(mixed()),
         };
-        Row::stack(rows.into_iter().map(copied).collect::<Result<_>>()?, device)
+        FeatureRow::stack(rows.into_iter().map(copied).collect::<Result<_>>()?, device)
     }
 }
 

@@ -4,7 +4,7 @@ use burn::data::dataset::Dataset;
 use burn::tensor::{self, Device, FloatDType, Int, Tensor};
 use firebox_cache::store::{DType, Field, Store, WriteMode};
 use firebox_cache::{
-    Batch, Error, Features, Labeled, LeftPadded, Padded, Row, RowBatcher, Versioned,
+    Batch, Error, FeatureRow, Features, Labeled, LeftPadded, Padded, RowBatcher, Versioned,
 };
 use tempfile::tempdir;
 
@@ -66,8 +66,9 @@ fn rows_may_be_reordered_dropped_kept_or_mixed_before_batching() {
     let features = Features::<Tensor<2>>::new(latents(folder.path()), 0..4).unwrap();
     let rows = features.get_many(vec![2, 0, 2, 3]).unwrap();
     let other = features.get(1).unwrap();
-    let batch =
-        |rows: Vec<&Row<_>>| values(RowBatcher.batch(rows.into_iter().cloned().collect(), &device));
+    let batch = |rows: Vec<&FeatureRow<_>>| {
+        values(RowBatcher.batch(rows.into_iter().cloned().collect(), &device))
+    };
     assert_eq!(batch(rows.iter().collect()), expected(&[2, 0, 2, 3]));
     assert_eq!(batch(rows.iter().rev().collect()), expected(&[3, 2, 0, 2]));
     assert_eq!(batch(rows.iter().take(2).collect()), expected(&[2, 0]));
@@ -76,7 +77,7 @@ fn rows_may_be_reordered_dropped_kept_or_mixed_before_batching() {
         expected(&[2, 0, 2, 1])
     );
     assert!(features.get_many(Vec::new()).unwrap().is_empty());
-    assert!(Row::<Tensor<2>>::stack(Vec::new(), &device).is_err());
+    assert!(FeatureRow::<Tensor<2>>::stack(Vec::new(), &device).is_err());
 }
 
 #[test]

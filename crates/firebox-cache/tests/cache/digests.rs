@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use burn::data::dataset::{Dataset, InMemDataset};
 use burn::tensor::{Device, Int, Tensor, TensorData};
-use firebox_cache::{Error, Features, Key, LeftPadded, Padded, Row, Versioned};
+use firebox_cache::{Error, FeatureRow, Features, Key, LeftPadded, Padded, Versioned};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::tempdir;
@@ -25,7 +25,7 @@ fn precompute(
 
 fn read(features: &Features<Tensor<2>>) -> Vec<f32> {
     let rows = features.get_many((0..features.len()).collect()).unwrap();
-    values(Row::stack(rows, &Device::flex()).unwrap())
+    values(FeatureRow::stack(rows, &Device::flex()).unwrap())
 }
 
 fn conflict<T>(result: Result<T, Error>) -> String {

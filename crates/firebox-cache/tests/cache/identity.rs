@@ -5,7 +5,7 @@ use burn::module::{Module, Param};
 use burn::nn::BatchNormConfig;
 use burn::tensor::{Bool, DType, Device, Int, Tensor};
 use firebox_cache::store::Store;
-use firebox_cache::{Cache, Cached, Error, Padded, Row, Storage, Versioned, impl_output};
+use firebox_cache::{Cache, Cached, Error, FeatureRow, Padded, Storage, Versioned, impl_output};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -119,7 +119,7 @@ fn reduced_storage_is_its_own_cache_and_a_miss_gives_what_a_hit_will() {
                 .unwrap()
                 .features::<Tensor<2>>(["a"])
                 .unwrap();
-            let batch = Row::stack(features.get_many(vec![0]).unwrap(), &device).unwrap();
+            let batch = FeatureRow::stack(features.get_many(vec![0]).unwrap(), &device).unwrap();
             assert_eq!((batch.dtype(), values(batch)), (DType::F32, rounded));
         }
     }
@@ -236,7 +236,7 @@ fn a_cache_without_digests_still_hits_by_versions_and_reads_as_a_data_set() {
     assert_eq!((cached.counters().misses, cached.counters().checks), (0, 2));
 
     let features = cached.cache().unwrap().features(["one", "two"]).unwrap();
-    assert_is_fixture(Row::stack(features.get_many(vec![0, 1]).unwrap(), &device).unwrap());
+    assert_is_fixture(FeatureRow::stack(features.get_many(vec![0, 1]).unwrap(), &device).unwrap());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use burn::data::dataset::Dataset;
 use burn::tensor::{Bool, DType, Device, Int, Tensor, TensorData};
-use firebox_cache::{Cached, Error, Output, Padded, Row, Storage, impl_input, impl_output};
+use firebox_cache::{Cached, Error, FeatureRow, Output, Padded, Storage, impl_input, impl_output};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -40,7 +40,7 @@ fn check_all_paths<O: Output, S: PartialEq + std::fmt::Debug>(
             let one_by_one = [3, 0, 2].map(|index| features.get(index).unwrap()).to_vec();
             for rows in [gathered, one_by_one] {
                 assert_eq!(
-                    show(Row::stack(rows, &device).unwrap()),
+                    show(FeatureRow::stack(rows, &device).unwrap()),
                     show(make(&[3, 0, 2], &device))
                 );
             }
@@ -263,7 +263,7 @@ fn integers_from_backends_with_different_default_widths_share_a_cache() {
                 .features::<Tensor<1, Int>>(&ids)
                 .unwrap();
             let rows = features.get_many(ids.clone()).unwrap();
-            assert_eq!(values(Row::stack(rows, &device).unwrap()), all);
+            assert_eq!(values(FeatureRow::stack(rows, &device).unwrap()), all);
         }
     }
 }

@@ -2,7 +2,7 @@ use std::{thread, time::Duration};
 
 use burn::{nn::Linear, prelude::*};
 use firebox_adam::{AdamW, Average};
-use firebox_fit::{Best, Bound, Fit, Metric, Schedule, TimeSpent};
+use firebox_fit::{Best, Fit, LimitedBy, Metric, Schedule, TimeSpent};
 use firebox_loader::Loader;
 use firebox_train::{Recipe, Step};
 
@@ -273,17 +273,17 @@ fn the_bound_is_what_took_longest() {
     for (seconds, bound, words) in [
         (
             [5, 1, 4],
-            Bound::Data,
+            LimitedBy::Data,
             "data (data 50%, host 10%, device 40%)",
         ),
         (
             [1, 2, 1],
-            Bound::Host,
+            LimitedBy::Host,
             "host (data 25%, host 50%, device 25%)",
         ),
         (
             [0, 0, 1],
-            Bound::Device,
+            LimitedBy::Device,
             "device (data 0%, host 0%, device 100%)",
         ),
     ] {

@@ -4,7 +4,7 @@ use burn::module::{Module, Param, ParamId};
 use burn::nn::LinearConfig;
 use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::{DType, Device, Int, StreamId, Tensor};
-use firebox_measure::{Bench, Error, Parameters, Subject, Syncable};
+use firebox_measure::{Bench, Error, ModelSize, Subject, Syncable};
 
 fn brief() -> Bench<'static> {
     Bench::builder()
@@ -36,8 +36,8 @@ fn parameters_count_at_their_own_dtype_and_a_tied_one_counts_once() {
     };
 
     assert_eq!(
-        Parameters::of(&model),
-        Parameters {
+        ModelSize::of(&model),
+        ModelSize {
             count: 6 + 5 + 7,
             bytes: 6 * 2 + 5 * 8 + 7 * 2
         }

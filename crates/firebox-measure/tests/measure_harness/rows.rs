@@ -1,4 +1,4 @@
-use firebox_measure::{Parameters, Row, Subject};
+use firebox_measure::{ModelSize, Row, Subject};
 use firebox_report::Status;
 
 use crate::fake::{FakeClock, LazyDevice, ms, nanos};
@@ -37,7 +37,7 @@ fn rows_carry_the_samples_the_paired_ratio_and_the_failures() {
 #[test]
 fn what_was_not_read_has_no_row() {
     let clock = FakeClock::default();
-    let subject = clock.subject("model", |_| ms(1)).parameters(Parameters {
+    let subject = clock.subject("model", |_| ms(1)).parameters(ModelSize {
         count: 10,
         bytes: 20,
     });

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use burn::data::dataset::Dataset;
 use burn::nn::Relu;
-use firebox::cache::{Key, Row, Versioned};
+use firebox::cache::{FeatureRow, Key, Versioned};
 use firebox::prelude::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/python");
@@ -43,7 +43,7 @@ fn rust_reads_what_python_cached_under_each_kind_of_key() {
     let cache = Cache::open(FIXTURES, "from-python").unwrap();
     let data = with_keys(|keys| cache.features::<Output>(keys)).unwrap();
     let items = data.get_many((0..data.len()).collect()).unwrap();
-    let (whole, cut) = Row::stack(items, &Device::flex()).unwrap();
+    let (whole, cut) = FeatureRow::stack(items, &Device::flex()).unwrap();
     assert_eq!((whole.into_data().iter().collect(), cut.lengths), rows(8));
 }
 

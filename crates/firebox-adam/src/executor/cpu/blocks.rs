@@ -1,10 +1,10 @@
 //! Runs a task. What takes more than one loop goes block by block, so that memory is passed once.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use firebox_backend::{Vectors, vectorize};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use super::{
-    average::blend,
     task::{Task, Weights},
     update::{Real, update},
 };
@@ -78,5 +78,19 @@ where
         for i in (0..master.len()).filter(|&i| rounded_bits[i] != param_bits[i]) {
             master[i] = param[i].into();
         }
+    }
+}
+
+/// Moves the average towards the new weights.
+fn blend<F: Real>(average: &mut [u8], weights: &[u8], gain: f64, vectors: Vectors) {
+    let (average, weights): (&mut [F], &[F]) = (cast_slice_mut(average), cast_slice(weights));
+    let gain = F::of(gain);
+    vectorize!(vectors, |_isa| blend_values(average, weights, gain));
+}
+
+#[inline(always)]
+fn blend_values<F: Real>(average: &mut [F], weights: &[F], gain: F) {
+    for (average, &weight) in average.iter_mut().zip(weights) {
+        *average = *average + (weight - *average) * gain;
     }
 }

@@ -1,6 +1,5 @@
 //! The CPU kernels. They work on slices.
 
-mod average;
 mod blocks;
 mod squares;
 mod task;
