@@ -371,6 +371,8 @@ impl<'a, M: Module + 'static, B: Clone + Send + 'static> Run<'a, M, B> {
             self.save(place, None)?;
         }
         self.wait_for_checkpoint()?;
+        // Until that is written, a signal must not end another rank, and with it the job.
+        self.ranks.barrier()?;
         self.stopwatch.lap(Activity::Bookkeeping);
         let model = match self.best_model.take() {
             Some(best) => best,

@@ -2,7 +2,10 @@
 
 use std::{
     io::{self, Write},
-    sync::Arc,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError, Sender},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -45,6 +48,7 @@ struct Session {
 
 impl Link {
     pub fn start(limits: Limits) -> Result<Self, Error> {
+        let _started = end_unless_dropped_within(limits.wait)?;
         let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized)
             .ok_or_else(|| Error::Start("the program has started MPI itself".to_owned()))?;
         if threading < Threading::Serialized {
@@ -162,6 +166,22 @@ impl Link {
             thread::park();
         }
     }
+}
+
+/// MPI's start waits for all ranks without a limit, and there are no heartbeats yet.
+fn end_unless_dropped_within(wait: Duration) -> Result<Sender<()>, Error> {
+    let (started, start) = mpsc::channel();
+    let timer = move || {
+        if start.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+            let line =
+                format!("a rank ends the job: it has waited {wait:?} for another to start\n");
+            let _ = io::stderr().write_all(line.as_bytes());
+            exit::at_once(1);
+        }
+    };
+    let spawned = thread::Builder::new().spawn(timer);
+    spawned.map_err(|cause| Error::Start(cause.to_string()))?;
+    Ok(started)
 }
 
 impl Collectives for Link {

@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct Limits {
     /// How long a rank may send no heartbeat. Raise it to stop one in a debugger. Default: 15 seconds.
     pub silence: Duration,
-    /// How long a rank waits in a collective for one that is alive and does not come. Default: 30 minutes.
+    /// How long a rank waits, at the start or in a collective, for one that is alive and does not come. Default: 30 minutes.
     pub wait: Duration,
 }
 

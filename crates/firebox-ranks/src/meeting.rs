@@ -12,6 +12,7 @@ pub(crate) const INLINE: usize = NOTE - HEAD;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Intent {
+    Barrier,
     Gather,
     Broadcast,
     SumF32,
@@ -20,7 +21,8 @@ pub(crate) enum Intent {
     Leave,
 }
 
-const INTENTS: [Intent; 6] = [
+const INTENTS: [Intent; 7] = [
+    Intent::Barrier,
     Intent::Gather,
     Intent::Broadcast,
     Intent::SumF32,
@@ -96,6 +98,7 @@ impl<'a> Note<'a> {
 impl fmt::Display for Note<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.intent() {
+            Some(Intent::Barrier) => f.write_str("a barrier"),
             Some(Intent::Gather) => f.write_str("a gather"),
             Some(Intent::Broadcast) => f.write_str("a broadcast"),
             Some(Intent::SumF32 | Intent::SumF64) => write!(f, "a sum of {} numbers", self.len()),

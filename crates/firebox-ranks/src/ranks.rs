@@ -81,7 +81,8 @@ impl Ranks {
 
     /// Waits until all ranks have come here.
     pub fn barrier(&self) -> Result<(), Error> {
-        self.gather_bytes(&[]).map(drop)
+        let meet = |shared: &Mutex<Shared>| shared.lock().meet(Intent::Barrier, 0, &[]).map(drop);
+        self.shared.as_deref().map_or(Ok(()), meet)
     }
 
     /// Each rank's value, in the order of the ranks.

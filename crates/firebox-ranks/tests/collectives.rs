@@ -74,6 +74,12 @@ fn a_rank_that_ends_early_or_does_something_else_is_named() {
         let error = ranks.sum(&vec![0f32; 1 + ranks.rank() / 2], &mut Vec::new());
         let expected = "rank 0 is at a sum of 1 numbers and rank 2 at a sum of 2 numbers";
         assert!(error.unwrap_err().to_string().contains(expected));
+        let error = match ranks.is_first() {
+            true => ranks.gather(&()).map(drop),
+            false => ranks.barrier(),
+        };
+        let expected = "rank 0 is at a gather and rank 1 at a barrier";
+        assert!(error.unwrap_err().to_string().contains(expected));
         if ranks.rank() != 1 {
             assert_eq!(ranks.barrier(), Err(Error::Left { rank: 1 }));
             assert_eq!(ranks.broadcast(&1), Err(Error::Left { rank: 1 }));

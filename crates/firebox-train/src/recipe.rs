@@ -205,7 +205,7 @@ impl Recipe {
             .and_then(|()| check_loss(&loss))
             .and_then(|()| self.seeder.add_device(device.clone()));
         if let Err(error) = checked {
-            self.give_up_group(&error);
+            self.give_up_batch(&error);
             return Err(Refused::new(error, self.reject(model)));
         }
         let scale = self.optimizer.loss_scale_on(&device);

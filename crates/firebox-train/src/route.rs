@@ -110,10 +110,16 @@ impl Recipe {
         }
     }
 
+    /// For an error before the batch was counted. The other ranks count it before they hear of that.
+    pub(crate) fn give_up_batch(&mut self, error: &(dyn std::error::Error + 'static)) {
+        self.batches += u64::from(self.replica.is_some() && !is_of_ranks(error));
+        self.give_up_group(error);
+    }
+
     /// Among ranks, an error ends the group on all of them.
-    pub(crate) fn give_up_group(&mut self, error: &(dyn std::error::Error + 'static)) {
+    fn give_up_group(&mut self, error: &(dyn std::error::Error + 'static)) {
         if let Some(replica) = &mut self.replica {
-            replica.fail(error, matches!(error.downcast_ref(), Some(Error::Ranks(_))));
+            replica.fail(error, is_of_ranks(error));
             self.accumulator.clear(false);
         }
     }
@@ -242,7 +248,7 @@ impl Recipe {
         mut weight: f64,
     ) -> Result<Progress, Error> {
         if let Some(replica) = &mut self.replica {
-            weight = replica.reduce(&lr, table, weight, &mut self.mean)?;
+            weight = replica.reduce(self.batches, &lr, table, weight, &mut self.mean)?;
         }
         if weight == 0.0 && table.iter().all(|row| row.gradient().is_none()) {
             return Ok(Progress::Held);
@@ -256,4 +262,8 @@ impl Recipe {
         }
         Ok(())
     }
+}
+
+fn is_of_ranks(error: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Ranks(_)))
 }

@@ -116,7 +116,7 @@ impl<M: Module, B: Tensors, O: StepOutput> Step<M, B, O> {
         weight: f64,
     ) -> Result<O, Error> {
         self.recipe.check_ranks()?;
-        check_weight(weight).inspect_err(|error| self.recipe.give_up_group(error))?;
+        check_weight(weight).inspect_err(|error| self.recipe.give_up_batch(error))?;
         let device = self.device.as_ref();
         let scale = device.and_then(|device| self.recipe.optimizer.loss_scale_for_pass(device));
         let obstacle = match self.may_replay {
@@ -140,7 +140,7 @@ impl<M: Module, B: Tensors, O: StepOutput> Step<M, B, O> {
             grads,
             statistics,
         } = ran.inspect_err(|error| {
-            self.recipe.give_up_group(error);
+            self.recipe.give_up_batch(error);
             self.model = self.model.take().map(|model| self.recipe.reject(model));
         })?;
 

@@ -1,5 +1,6 @@
 //! `ranks`: a step on two MPI ranks, beside one rank and PyTorch's `DistributedDataParallel`.
 
+use std::path::Path;
 use std::process::Command;
 
 use burn::tensor::Device;
@@ -84,9 +85,18 @@ impl TwoRanks {
 
     fn measure(&self, case: &Case, task: Task) -> Result<()> {
         let (cx, scratch) = (case.cx, case.cx.scratch()?);
-        let ours = |ranks| cx.process(mpirun(ranks, own_command("rank")?));
-        let mut peers = vec![(ONE, ours(1)?), (FIREBOX, ours(RANKS)?)];
-        match cx.peer_under(|python| mpirun(RANKS, python), SCRIPT)? {
+        let pipes = [FIREBOX, DDP].map(|name| scratch.path().join(name));
+        let made = Command::new("mkfifo").args(&pipes).status()?;
+        ensure!(made.success(), "mkfifo ended with {made}");
+        let [one, two] = [
+            own_command("rank")?,
+            relayed(&pipes[0], own_command("rank")?),
+        ];
+        let mut peers = vec![
+            (ONE, cx.process(mpirun(1, one))?),
+            (FIREBOX, cx.process(mpirun(RANKS, two))?),
+        ];
+        match cx.peer_under(|python| mpirun(RANKS, relayed(&pipes[1], python)), SCRIPT)? {
             Ok(torch) => {
                 torch.ask::<()>(&json!({"do": "join", "file": scratch.path().join("ranks")}))?;
                 peers.push((DDP, torch));
@@ -112,11 +122,21 @@ impl TwoRanks {
     }
 }
 
-/// Every rank gets the requests, so that between its turns none waits in a collective, on a core.
+/// `mpirun` gives its input to rank 0, which copies it into `pipe` for rank 1. So between their turns
+/// both sleep in a read, and not in a collective that takes a core from the next subject.
+fn relayed(pipe: &Path, program: Command) -> Command {
+    let relay = r#"[ "$OMPI_COMM_WORLD_RANK" = 0 ] && exec "$@" < <(tee "$0"); exec "$@" <"$0""#;
+    let mut command = Command::new("bash");
+    (command.args(["-c", relay]).arg(pipe))
+        .arg(program.get_program())
+        .args(program.get_args());
+    command
+}
+
 fn mpirun(ranks: usize, program: Command) -> Command {
     let mut command = Command::new("mpirun");
     command
-        .args("--quiet --stdin all --oversubscribe --bind-to none -n".split(' '))
+        .args("--quiet --oversubscribe --bind-to none -n".split(' '))
         .arg(ranks.to_string())
         .arg(program.get_program())
         .args(program.get_args())

@@ -72,7 +72,7 @@ impl Checkpoint {
     ///
     /// Those of `restore`.
     pub fn restore_parts<M: Module>(&self, model: &M, recipe: &mut Recipe) -> Result<M> {
-        Ok(self.restore_into(model, recipe, Matching::Exact)?.0)
+        Ok(self.restore_loop(model, recipe, Matching::Exact)?.0)
     }
 
     /// Like [`restore_partial`](Self::restore_partial), for a hand-written loop.
@@ -85,7 +85,7 @@ impl Checkpoint {
         model: &M,
         recipe: &mut Recipe,
     ) -> Result<(M, Restored)> {
-        self.restore_into(model, recipe, Matching::Partial)
+        self.restore_loop(model, recipe, Matching::Partial)
     }
 
     /// `model.valid()` with the saved weights, to evaluate. `model` is not affected.
@@ -107,6 +107,22 @@ impl Checkpoint {
         let (model, restored) = self.restore_into(&step.weights(), &mut step.recipe, matching)?;
         step.replace_model(model);
         Ok(restored)
+    }
+
+    /// A `Step` has made its ranks equal before. In a loop, each still has its own fresh parameters.
+    fn restore_loop<M: Module>(
+        &self,
+        model: &M,
+        recipe: &mut Recipe,
+        matching: Matching,
+    ) -> Result<(M, Restored)> {
+        let (mut model, restored) = self.restore_into(model, recipe, matching)?;
+        if recipe.replica.is_some() {
+            model = recipe.start_together(model);
+            let table = Parameters::of(&model);
+            recipe.note_model(&model, &table, &table);
+        }
+        Ok((model, restored))
     }
 
     fn restore_into<M: Module>(

@@ -50,9 +50,10 @@ struct Group {
 #[derive(Serialize, Deserialize)]
 struct Header(Position, Weights, Option<f64>, Vec<u32>);
 
-/// The checkpoint that it comes from, and hashes of the trained parameters and of their rates.
+/// The checkpoint that it comes from, its count of batches, and hashes of the trained parameters and
+/// of their rates.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Position(u64, u64, u64);
+struct Position(u64, u64, u64, u64);
 
 /// The group's weight, and the sum and the weight of its finite losses.
 #[derive(Serialize, Deserialize)]
@@ -109,6 +110,7 @@ impl Replica {
     /// adds all ranks' losses to `mean`, and returns their whole weight.
     pub fn reduce(
         &mut self,
+        batches: u64,
         lr: &ModuleLearningRate,
         table: &mut Parameters,
         weight: f64,
@@ -126,7 +128,7 @@ impl Replica {
             .zip(&rows)
             .filter(|(_, (_, row))| row.gradient().is_none());
         let header = Header(
-            Position(self.origin, layout.digest(), rates.digest()),
+            Position(self.origin, batches, layout.digest(), rates.digest()),
             Weights(weight, loss, loss_weight),
             group.refused_loss,
             unused.map(|(index, _)| index).collect(),
@@ -193,13 +195,19 @@ impl Replica {
 fn check(headers: &[Header]) -> Result<(), Error> {
     let first = &headers[0].0;
     if let Some(rank) = headers.iter().position(|other| other.0 != *first) {
-        let Position(origin, layout, _) = headers[rank].0;
+        let Position(origin, batches, layout, _) = headers[rank].0;
         let differences = if origin != first.0 {
             format!(
                 "it goes on from batch {origin} and not {}; restore through `Checkpoints::open_on`",
                 first.0
             )
-        } else if layout != first.1 {
+        } else if batches != first.1 {
+            format!(
+                "it has taken {batches} batches and not {}, as after an error within a group; \
+                 resume from a checkpoint",
+                first.1
+            )
+        } else if layout != first.2 {
             "it trains other parameters".to_owned()
         } else {
             "it has another learning rate for this step".to_owned()

@@ -3,7 +3,7 @@
 use burn::{module::Param, nn::Linear, prelude::*, tensor::DType};
 use firebox_adam::{AdamW, AdamWBuilder};
 use firebox_ranks::Ranks;
-use firebox_train::{Checkpoints, DynamicLossScale, Error, Recipe, Step};
+use firebox_train::{Checkpoints, DynamicLossScale, Error, Recipe, Snapshot, Step};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -174,6 +174,7 @@ fn an_error_on_one_rank_reaches_all_with_its_cause_and_they_can_go_on() {
             error.to_string(),
             ["rank 1 failed: a torn image", "a torn image"][ranks.rank()]
         );
+        assert_eq!(step.recipe().batches(), 1);
         let rate = 0.05 * (1 + ranks.rank()) as f64;
         let error = step.run(rate, (batch(0, device), false)).unwrap_err();
         assert!(
@@ -186,6 +187,23 @@ fn an_error_on_one_rank_reaches_all_with_its_cause_and_they_can_go_on() {
         weights(&step.model())
     });
     assert!(found[0] == found[1] && found[0] != weights(&linear(device)));
+}
+
+#[test]
+fn ranks_that_an_error_within_a_group_has_left_at_different_batches_do_not_go_on() {
+    let device = &cpus()[0];
+    Ranks::simulate(2, |ranks| {
+        let recipe = recipe(settings(), ranks).accumulate(2);
+        let mut step = Step::new(linear(device), recipe, loss);
+        let mut run = |weight| step.run_weighted(0.05, batch(0, device), weight);
+        if ranks.is_first() {
+            run(1.0).unwrap();
+        }
+        run(if ranks.is_first() { 1.0 } else { -1.0 }).unwrap_err();
+        run(1.0).unwrap();
+        let error = run(1.0).unwrap_err().to_string();
+        assert!(error.contains("taken 3 batches and not 4"), "{error}");
+    });
 }
 
 #[test]
@@ -290,5 +308,29 @@ fn a_checkpoint_that_only_one_rank_has_restored_is_noticed() {
             error.to_string().contains("Checkpoints::open_on"),
             "{error}"
         );
+    });
+}
+
+#[test]
+fn a_loop_that_resumes_with_a_new_parameter_starts_from_that_of_rank_0() {
+    let (device, folder) = (&cpus()[0], tempdir().unwrap());
+    let old = Experts {
+        experts: vec![linear(device)],
+    };
+    let saved = recipe(settings(), &Ranks::alone());
+    (Checkpoints::open(&folder).unwrap())
+        .save(Snapshot::new(&old, &saved))
+        .unwrap();
+    equal_one_process(|ranks| {
+        let model = Experts {
+            experts: vec![linear(device), own_linear(ranks, device)],
+        };
+        let mut recipe = recipe(settings(), ranks);
+        let mut checkpoints = Checkpoints::open_on(&folder, ranks).unwrap();
+        let saved = checkpoints.newest().unwrap().unwrap();
+        let (mut model, _) = saved.restore_parts_partial(&model, &mut recipe).unwrap();
+        recipe.start_batch(&mut model);
+        let loss = loss(&model.experts[1], part(0, ranks, device).unwrap());
+        weights(&recipe.step(0.05, model, loss, 1.0).unwrap())
     });
 }

@@ -211,6 +211,14 @@ fn a_fault_on_one_rank_ends_the_job_with_its_cause_and_another_number_of_ranks_r
 }
 
 #[test]
+fn a_rank_that_never_joins_ends_the_job() {
+    let (_turn, folder) = (turn(), tempdir().unwrap());
+    let variables = [("TEST_LATE", "1"), ("TEST_IMPATIENT", "1")];
+    let cause = "waited 7s for another to start";
+    assert_fails(&mpirun(2), folder.path(), &variables, cause);
+}
+
+#[test]
 fn a_rank_that_is_slower_than_the_limit_of_silence_is_waited_for() {
     let (_turn, folder) = (turn(), tempdir().unwrap());
     assert_same_run(

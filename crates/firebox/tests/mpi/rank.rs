@@ -53,6 +53,9 @@ fn run() -> Result<()> {
         silence: Duration::from_secs(5),
         wait: Duration::from_secs(if is_set("TEST_IMPATIENT") { 7 } else { 600 }),
     };
+    if is_set("TEST_LATE") && env::var("OMPI_COMM_WORLD_RANK")? == "1" {
+        thread::sleep(Duration::from_secs(600));
+    }
     let joins = !is_set("TEST_UNJOINED");
     let ranks = if joins {
         firebox::mpi::world_with(limits)?
