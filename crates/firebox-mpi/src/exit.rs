@@ -4,29 +4,24 @@
 
 use std::{ffi::c_int, sync::OnceLock};
 
-use firebox_ranks::Ranks;
+type Leave = Box<dyn Fn(c_int) + Send + Sync>;
 
-use crate::link::Link;
+/// The process that is a rank, and what it does with its exit status.
+static JOB: OnceLock<(u32, Leave)> = OnceLock::new();
 
-static JOB: OnceLock<(Link, Ranks)> = OnceLock::new();
-
-pub(crate) fn leave_at_exit(link: Link, ranks: Ranks) {
-    if JOB.set((link, ranks)).is_ok() {
+pub(crate) fn leave_at_exit(leave: impl Fn(c_int) + Send + Sync + 'static) {
+    if JOB.set((std::process::id(), Box::new(leave))).is_ok() {
         register();
     }
 }
 
 fn leave(status: c_int) {
     // A forked child inherits the handler, and is no rank.
-    let Some((link, ranks)) = JOB
-        .get()
-        .filter(|(link, _)| link.process == std::process::id())
-    else {
-        return;
-    };
-    link.watch.note_exit(status);
-    ranks.leave();
-    link.shut_down();
+    if let Some((process, leave)) = JOB.get()
+        && *process == std::process::id()
+    {
+        leave(status);
+    }
 }
 
 /// Only glibc tells a handler the status.

@@ -41,7 +41,14 @@ fn start(limits: Limits) -> Result<Ranks, Error> {
     let launch = Place::check_alone();
     let link = Link::start(limits)?;
     let ranks = Ranks::new(link.clone());
-    exit::leave_at_exit(link.clone(), ranks.clone());
+    exit::leave_at_exit({
+        let (link, ranks) = (link.clone(), ranks.clone());
+        move |status| {
+            link.watch.note_exit(status);
+            ranks.leave();
+            link.shut_down();
+        }
+    });
     if ranks.size() > 1 {
         link.watch()?;
         cores::divide(&ranks, link.machine)?;

@@ -35,7 +35,6 @@ pub(crate) struct Link {
     place: Place,
     /// The lowest rank of this machine.
     pub machine: usize,
-    pub process: u32,
     pub watch: Arc<Watch>,
     session: Arc<FairMutex<Session>>,
 }
@@ -67,7 +66,6 @@ impl Link {
                 local_rank: Some(neighbours.rank() as usize),
             },
             machine: machine as usize,
-            process: std::process::id(),
             watch: Arc::new(Watch::new(limits)),
             session: Arc::new(FairMutex::new(Session {
                 universe: Some(universe),

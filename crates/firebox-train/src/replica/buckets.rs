@@ -12,7 +12,6 @@ use firebox_adam::{
 use firebox_backend::{Buffer, Host, HostTensor};
 use firebox_ranks::Ranks;
 
-use super::of_ranks;
 use crate::tensors::upload;
 
 /// The numbers at which a bucket is sent. With its sums it stays in a core's cache.
@@ -115,6 +114,10 @@ pub(super) fn tensor_like(
 
 fn cast(data: TensorData, dtype: DType) -> Result<TensorData, Error> {
     data.try_cast(dtype).map_err(unreadable)
+}
+
+pub(crate) fn of_ranks(error: firebox_ranks::Error) -> Error {
+    Error::Ranks(Box::new(error))
 }
 
 pub(super) fn unreadable(cause: impl ToString) -> Error {

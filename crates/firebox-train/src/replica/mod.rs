@@ -22,6 +22,7 @@ use firebox_ranks::Ranks;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
+pub(crate) use self::buckets::of_ranks;
 use self::buckets::{Buckets, Term, tensor_like};
 use crate::{finite::Loss, mean::Mean, statistics::Statistics};
 
@@ -58,10 +59,6 @@ struct Position(u64, u64, u64, u64);
 /// The group's weight, and the sum and the weight of its finite losses.
 #[derive(Serialize, Deserialize)]
 struct Weights(f64, f64, f64);
-
-pub(crate) fn of_ranks(error: firebox_ranks::Error) -> Error {
-    Error::Ranks(Box::new(error))
-}
 
 impl Replica {
     pub fn new(ranks: Ranks) -> Self {

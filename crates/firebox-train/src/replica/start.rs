@@ -11,7 +11,7 @@ use firebox_adam::{
 use firebox_ranks::Ranks;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{buckets::unreadable, of_ranks};
+use super::buckets::{of_ranks, unreadable};
 use crate::{recipe::Recipe, tensors::upload};
 
 impl Recipe {
