@@ -10,8 +10,10 @@ pub fn run(args: &[OsString]) -> Result<ExitCode> {
     let mut command = cargo();
     command
         .args(["run", "--release", "--package", "firebox-bench"])
-        .args(for_cargo);
-    command.arg("--").args(for_runner).env("FIREBOX_XTASK", "1");
+        .args(&for_cargo)
+        .arg("--")
+        .args(for_runner)
+        .env("FIREBOX_XTASK", program(&for_cargo));
     let status = command
         .status()
         .map_err(|error| format!("cannot start cargo: {error}"))?;
@@ -19,6 +21,13 @@ pub fn run(args: &[OsString]) -> Result<ExitCode> {
         .code()
         .and_then(|code| u8::try_from(code).ok())
         .map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// What a report's command starts with, so that running it builds the same runner.
+fn program(for_cargo: &[&OsString]) -> String {
+    // Cargo takes commas for the spaces in a list of features, and they need no quotes.
+    let flags = (for_cargo.iter()).map(|flag| flag.to_string_lossy().replace(' ', ","));
+    flags.fold("cargo xtask bench".into(), |line, flag| line + " " + &flag)
 }
 
 /// Takes out the flags that choose the runner's features.
@@ -55,5 +64,14 @@ mod tests {
             ["--features", "autotune", "--no-default-features"]
         );
         assert_eq!(for_runner, ["--suite", "read", "--list"]);
+    }
+
+    #[test]
+    fn the_recorded_command_keeps_the_features() {
+        let args = ["--features", "mpi autotune", "--list"].map(OsString::from);
+        assert_eq!(
+            program(&split(&args).0),
+            "cargo xtask bench --features mpi,autotune"
+        );
     }
 }

@@ -11,14 +11,11 @@ pub fn empty_results(plan: &Plan) -> Results {
     results.title = Some("Firebox benchmarks".to_owned());
     results.profile = plan.profile.name().to_owned();
     results.highlights = highlights();
-    let through_xtask = std::env::var_os("FIREBOX_XTASK").is_some();
+    // The start of the command line, with the flags that went to Cargo.
+    let xtask = std::env::var("FIREBOX_XTASK").ok();
     // An installed runner may be started in any repository, whose commit is not its own.
-    results.commit = results.commit.filter(|_| through_xtask);
-    let program = if through_xtask {
-        "cargo xtask bench"
-    } else {
-        "firebox-bench"
-    };
+    results.commit = results.commit.filter(|_| xtask.is_some());
+    let program = xtask.as_deref().unwrap_or("firebox-bench");
     results.command = Some(firebox_measure::command_line(program));
 
     let system = &mut results.system;
