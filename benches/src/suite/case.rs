@@ -68,9 +68,13 @@ impl Case<'_> {
         self.row.borrow().subject(subject)
     }
 
-    /// A harness for so many samples, which moves the progress bar.
+    /// A harness for so many samples, which moves the progress bar. After a peer's turn it waits
+    /// until the peer is asleep.
     pub fn bench(&self, samples: usize) -> BenchBuilder<'_> {
-        let bench = Bench::builder().progress(|step| self.progress(step.done, step.total));
+        let bench = Bench::builder().progress(|step| {
+            self.cx.awake.settle();
+            self.progress(step.done, step.total);
+        });
         bench
             .samples(samples)
             .patience(self.cx.order.patience.unwrap_or(Duration::ZERO))

@@ -9,7 +9,7 @@ use firebox_report::Row;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::peer::{NO_PEERS, Peer};
+use super::peer::{Awake, NO_PEERS, Peer};
 use crate::args::Inputs;
 use crate::backend::Backend;
 use crate::protocol::{Link, Order};
@@ -30,6 +30,7 @@ pub struct Context {
     pub(super) order: Order,
     pub(super) link: Link,
     pub(super) begun: RefCell<Vec<String>>,
+    pub(super) awake: Awake,
     params: &'static [&'static str],
 }
 
@@ -46,6 +47,7 @@ impl Context {
             order,
             link,
             begun: RefCell::default(),
+            awake: Awake::default(),
             params,
         })
     }
@@ -89,12 +91,13 @@ impl Context {
         let Some(python) = &self.order.inputs.peers else {
             return Ok(Err(NO_PEERS));
         };
-        Peer::script(launcher(Command::new(python)), script, &self.order.scratch).map(Ok)
+        let command = launcher(Command::new(python));
+        Peer::script(command, script, &self.order.scratch, &self.awake).map(Ok)
     }
 
     /// Starts any program that answers as a peer does.
     pub fn process(&self, command: Command) -> Result<Peer> {
-        Peer::start(command, &self.order.scratch)
+        Peer::start(command, &self.order.scratch, &self.awake)
     }
 
     /// A [`Self::peer`] with PyTorch, on the suite's kind of device and with as many threads. Its

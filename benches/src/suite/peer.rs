@@ -1,9 +1,10 @@
 //! Another process, mostly a Python script, that is measured in alternation with our code.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,21 +28,27 @@ pub struct Peer {
     process: RefCell<(Child, BufReader<ChildStdout>)>,
     errors: NamedTempFile,
     script: Option<NamedTempFile>,
+    awake: Awake,
 }
 
 impl Peer {
-    pub(super) fn script(mut python: Command, source: &str, scratch: &Path) -> Result<Self> {
+    pub(super) fn script(
+        mut python: Command,
+        source: &str,
+        scratch: &Path,
+        awake: &Awake,
+    ) -> Result<Self> {
         let mut script = tempfile::Builder::new()
             .suffix(".py")
             .tempfile_in(scratch)?;
         script.write_all(source.as_bytes())?;
         python.arg("-u").arg(script.path());
-        let mut peer = Self::start(python, scratch)?;
+        let mut peer = Self::start(python, scratch, awake)?;
         peer.script = Some(script);
         Ok(peer)
     }
 
-    pub(super) fn start(mut command: Command, scratch: &Path) -> Result<Self> {
+    pub(super) fn start(mut command: Command, scratch: &Path, awake: &Awake) -> Result<Self> {
         let errors = NamedTempFile::new_in(scratch)?;
         let mut child = command
             .stdin(Stdio::piped())
@@ -55,6 +62,7 @@ impl Peer {
             process: RefCell::new((child, answers)),
             errors,
             script: None,
+            awake: awake.clone(),
         })
     }
 
@@ -74,7 +82,7 @@ impl Peer {
             let last_words = errors.lines().last().unwrap_or("no message");
             bail!("the peer ended ({status}): {last_words}");
         }
-        settle(child.id());
+        self.awake.0.set(Some(child.id()));
         serde_json::from_str(&answer)
             .with_context(|| format!("the peer answered `{}`", answer.trim()))
     }
@@ -101,20 +109,28 @@ impl Drop for Peer {
     }
 }
 
-/// Waits until no thread of the process runs. PyTorch's OpenMP threads spin for some milliseconds
+/// The process of the peer that answered last. PyTorch's OpenMP threads spin for some milliseconds
 /// after their work, on the cores that the next subject is timed on.
-fn settle(process: u32) {
-    let start = Instant::now();
-    while start.elapsed() < LONGEST_SETTLING {
-        let Ok(threads) = std::fs::read_dir(format!("/proc/{process}/task")) else {
-            return std::thread::sleep(LONGEST_SETTLING / 10);
-        };
-        let mut states =
-            (threads.flatten()).flat_map(|it| std::fs::read_to_string(it.path().join("stat")));
-        if !states.any(|state| state.contains(") R ")) {
-            return;
+#[derive(Clone, Default)]
+pub(super) struct Awake(Rc<Cell<Option<u32>>>);
+
+impl Awake {
+    /// Waits until none of its threads runs. Call it between turns, never between one peer's
+    /// samples: a short step of PyTorch's takes four times as long when it has just slept.
+    pub(super) fn settle(&self) {
+        let Some(process) = self.0.take() else { return };
+        let start = Instant::now();
+        while start.elapsed() < LONGEST_SETTLING {
+            let Ok(threads) = std::fs::read_dir(format!("/proc/{process}/task")) else {
+                return std::thread::sleep(LONGEST_SETTLING / 10);
+            };
+            let mut states =
+                (threads.flatten()).flat_map(|it| std::fs::read_to_string(it.path().join("stat")));
+            if !states.any(|state| state.contains(") R ")) {
+                return;
+            }
+            std::thread::yield_now();
         }
-        std::thread::yield_now();
     }
 }
 
